@@ -46,10 +46,11 @@ def listed(path: Path, suffixes: Collection[str]) -> tuple[list[str], list[str]]
             kinds.setdefault(f".{suffix.lower()}", []).append(file)
         else:
             others.append(name)
-    if len(kinds) > 1:  # an earlier import, and single files of labels or notes
-        many = max(map(len, kinds.values())) > 1
-        for suffix in [s for s in kinds if s == ".ets" or (many and _is_side_file(kinds[s]))]:
-            others += [Path(file).name for file in kinds.pop(suffix)]
+    many = any(len(files) > 1 for files in kinds.values())
+    # Single files of labels or notes, and then an earlier import.
+    for suffix in [s for s in kinds if many and _is_side_file(kinds[s])] + [".ets"]:
+        if len(kinds) > 1:
+            others += [Path(file).name for file in kinds.pop(suffix, ())]
     if len(kinds) > 1:
         example = (path if path.is_dir() else path.parent) / f"*{min(kinds)}"
         raise InputError(

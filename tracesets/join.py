@@ -200,8 +200,9 @@ def common_attributes(fixed: TraceSet, random: TraceSet) -> dict[str, Any]:
         classes.append([np.unique(file.columns[name]()).tolist() for name in stored_labels(file)])
         if any(len(found) > 1 for found in classes[-1]):
             raise InputError(f"{file.path} has labels of more than one class: test it alone")
-    if [0] in classes[0] and [0] in classes[1]:
-        raise InputError(f"{random.path} is labelled as the fixed class, like {fixed.path}")
+    if shared := [found[0] for found in classes[0] if found and found in classes[1]]:
+        name = {0: "the fixed class", 1: "the random class"}.get(shared[0], repr(shared[0]))
+        raise InputError(f"{random.path} is labelled as {name}, like {fixed.path}")
     common = _agreed(fixed.attributes, random.attributes)
     common.pop("coverage", None)  # each file's own test is not this one
     return common

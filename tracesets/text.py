@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from ladderlab import InputError
 from ladderlab.tracesets.arrays import looks_turned
 from ladderlab.tracesets.disk import check_room, open_text
-from ladderlab.tracesets.groups import hex_rows
 from ladderlab.tracesets.headings import (
     CHANNEL,
     MOST_CHANNELS,
@@ -31,6 +30,7 @@ from ladderlab.tracesets.headings import (
 from ladderlab.tracesets.npy import gather
 from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.records import scaling
+from ladderlab.tracesets.sidefile import hex_rows
 from ladderlab.tracesets.tables import Line, Lines, Table, form, is_number, read_table
 from ladderlab.tracesets.traceset import Held, TraceSet, check_matrix, reader
 

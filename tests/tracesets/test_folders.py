@@ -3,6 +3,7 @@
 import pickle
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -14,6 +15,7 @@ from ladderlab.tracesets.reading import Reading
 
 CODES = np.random.default_rng(1).integers(-100, 100, (12, 20)).astype(np.int8)
 LABELS = [0, 1, 1, 0, 1, 0, 0, 1, 1, 1, 0, 0]
+SHUFFLED = [4, 9, 0, 11, 2, 7, 5, 1, 10, 3, 8, 6]
 
 
 @pytest.fixture
@@ -84,6 +86,22 @@ def test_one_odd_file_is_refused_at_once(folder, write, change, message):
         open_traces(folder)
 
 
+def test_trace_files_are_read_beside_a_note(tmp_path, read):
+    for index in 0, 1:
+        with h5py.File(tmp_path / f"part{index}.ets", "w") as file:
+            file["traces"] = CODES[6 * index :][:6]
+    (tmp_path / "setup.txt").write_text("x")
+    assert np.array_equal(read(tmp_path)[1], CODES)
+
+
+@pytest.mark.parametrize("label", [0, 1, "random"])
+def test_two_sources_of_one_class_are_refused(tmp_path, label):
+    for index in 0, 1:
+        np.savez(tmp_path / f"{index}.npz", traces=CODES[index::2], group=[label] * 6)
+    with pytest.raises(InputError, match=r"1.npz is labelled as .*(fixed|random)"):
+        join.two_classes(*(open_traces(tmp_path / f"{index}.npz") for index in (0, 1)))
+
+
 def test_a_file_cannot_count_twice(folder):
     with pytest.raises(InputError, match="given twice"):
         Stored((folder, folder / "C1Trace3.trc")).open()
@@ -118,8 +136,9 @@ def lines(pattern, order=range(12)):
         "trace;group\n" + lines("{i};{n}", sorted(range(12), key=str)),
         "file,label\n" + lines(r"D:\run\C1Trace{i}.trc,{n}", sorted(range(12), key=str)),
         "key\n" + lines("{key}"),
+        "Trace No.,group\n" + lines("{i}0,{n}", sorted(range(12), key=LABELS.__getitem__)),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_label_files_as_people_save_them(folder, text):
     (folder / "labels.csv").write_bytes(text.encode())
@@ -134,13 +153,23 @@ def test_label_files_as_people_save_them(folder, text):
         (lines("{n}").replace("0", "2", 1), "line 1 .* no label"),
         (lines("C1Trace{i}.trc,{n}", range(1, 12)) + "C1Trace12.trc,0", "C1Trace0 is in only one"),
         (lines("{n},{n}"), "exactly one column"),
+        (",group\n" + lines("{i},{n}", SHUFFLED), "column 1 .* out of order"),
+        (lines("{n},{i}", SHUFFLED).replace(",7", ",12"), "column 2 .* out of order"),
+        ("file,group\n" + lines("C2Trace{i}.trc,{n}", SHUFFLED), "column 1 .* out of order"),
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_labels_that_may_be_shifted_are_refused(folder, text, message):
     (folder / "labels.csv").write_bytes(text.encode())
     with pytest.raises(InputError, match=message):
         read_groups(open_traces(folder), str(folder / "labels.csv"))
+
+
+def test_labels_are_matched_by_a_tables_own_column_of_files(tmp_path):
+    rows = [f"t{i}.trc,{','.join(map(str, codes))}\n" for i, codes in enumerate(CODES)]
+    (tmp_path / "a.csv").write_text(f"file,{','.join('s' * 20)}\n{''.join(rows)}")
+    (tmp_path / "b.csv").write_text(lines("t{i}.trc,{n}", SHUFFLED), newline="")
+    assert read_groups(open_traces(tmp_path / "a.csv"), str(tmp_path / "b.csv")).tolist() == LABELS
 
 
 @pytest.mark.parametrize(
