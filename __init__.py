@@ -15,3 +15,8 @@ class TargetError(RuntimeError):
 def did_you_mean(name: object, known: Iterable[str]) -> str:
     """A sentence, after a space, with the known name nearest to a wrong one; or nothing."""
     return "".join(f" Did you mean {n!r}?" for n in get_close_matches(str(name).lower(), known, 1))
+
+
+def printable(text: str) -> str:
+    """Text from a user's file, which can then neither steer a terminal nor start a log's line."""
+    return "".join(c if c.isprintable() else "\ufffd" for c in text.replace("\t", " "))

@@ -8,10 +8,10 @@ from ladderlab import InputError
 from ladderlab.campaigns.model import unknown
 from ladderlab.curves.settings import Protection
 from ladderlab.curves.sidh import PRIMES
-from ladderlab.targets.firmware.settings import Job
 from ladderlab.targets.fpga.catalogue import Variety, variety_of
 from ladderlab.targets.fpga.design import Design, designs_of
 from ladderlab.targets.fpga.published import PUBLISHED, Published
+from ladderlab.targets.job import Job
 
 FAMILIES = ("x25519", "kummer", *(prime.name for prime in PRIMES))
 

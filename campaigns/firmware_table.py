@@ -16,7 +16,7 @@ from pydantic import (
 
 from ladderlab import InputError
 from ladderlab.curves import Scheme
-from ladderlab.simulation.arguments import Call, parse_arguments, parse_stub
+from ladderlab.simulation.own.call import Call, parse_arguments, parse_stub
 
 EVERY = range(2**62)
 Name = Annotated[str, Field(min_length=1)]

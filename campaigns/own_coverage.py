@@ -11,8 +11,8 @@ from ladderlab.campaigns.own_inputs import OwnPlan
 from ladderlab.campaigns.own_leaks import Attribution, Leak
 from ladderlab.campaigns.own_places import Places
 from ladderlab.campaigns.wording import source_line
-from ladderlab.simulation.arguments import POINT, RANDOMNESS, SECRET
-from ladderlab.simulation.own_source import OwnFirmware
+from ladderlab.simulation.labels import POINT, RANDOMNESS, SECRET
+from ladderlab.simulation.own.source import OwnFirmware
 
 
 def _counted(noun: str, span: range) -> str:

@@ -6,7 +6,7 @@ from random import Random
 from ladderlab import InputError, TargetError
 from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.model import Campaign
-from ladderlab.simulation.arguments import POINT, RANDOMNESS, SECRET
+from ladderlab.simulation.labels import POINT, RANDOMNESS, SECRET
 from ladderlab.tracesets.source import Inputs, Rows, as_rows
 
 

@@ -30,10 +30,10 @@ from ladderlab.campaigns.own_unmasked import add_unmasked
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.targets import Target
 from ladderlab.campaigns.wording import diagnostic
-from ladderlab.simulation.arguments import POINT, RANDOMNESS, SECRET
-from ladderlab.simulation.own_paused import PausedRuns
-from ladderlab.simulation.own_source import OwnFirmware
-from ladderlab.simulation.own_survey import SPARES
+from ladderlab.simulation.labels import POINT, RANDOMNESS, SECRET
+from ladderlab.simulation.own.paused import PausedRuns
+from ladderlab.simulation.own.source import OwnFirmware
+from ladderlab.simulation.own.survey import SPARES
 from ladderlab.targets.firmware.elf import MAX_FILE_BYTES, Elf
 from ladderlab.tracesets.ets import read_ets
 from ladderlab.tracesets.npy import read_array

@@ -13,8 +13,8 @@ from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.own_inputs import OwnPlan
 from ladderlab.campaigns.own_places import CHUNK, Chain, Places, call_chains, line_key
 from ladderlab.campaigns.wording import source_line
-from ladderlab.simulation.arguments import POINT, SECRET, label_names
-from ladderlab.simulation.own_source import OwnFirmware
+from ladderlab.simulation.labels import POINT, SECRET, label_names
+from ladderlab.simulation.own.source import OwnFirmware
 
 Leak = dict[str, Any]
 

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab.simulation.microcode import Instruction, N, V
-from ladderlab.simulation.own_findings import Finding
+from ladderlab.simulation.own.findings import Finding
 from ladderlab.simulation.thumb import CORTEX_M4
 from ladderlab.targets.firmware.dwarf import Frame
 from ladderlab.targets.firmware.elf import Elf, Symbol
-from ladderlab.targets.firmware.listing import Sources
+from ladderlab.targets.firmware.sources import Sources
 from ladderlab.tracesets.samplemap import SampleMap
 
 Chain = tuple[int, ...]  # the addresses of the calls under way, innermost first

@@ -16,8 +16,8 @@ from ladderlab.analysis.welch import student_threshold
 from ladderlab.campaigns.own_inputs import OwnPlan
 from ladderlab.campaigns.own_leaks import Attribution, Leak, Peak, add_peaks, entry_at
 from ladderlab.campaigns.own_places import Places, call_chains, line_key
-from ladderlab.simulation.arguments import POINT, RANDOMNESS, SECRET, label_names
-from ladderlab.simulation.own_source import OwnFirmware
+from ladderlab.simulation.labels import POINT, RANDOMNESS, SECRET, label_names
+from ladderlab.simulation.own.source import OwnFirmware
 
 Terms = NDArray[np.uint8]  # by sample: a bit for each of the source's `term_names`
 

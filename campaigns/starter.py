@@ -5,12 +5,11 @@ import os
 import re
 from pathlib import Path
 
-from ladderlab import InputError
+from ladderlab import InputError, printable
 from ladderlab.targets.firmware.dwarf import Parameter
 from ladderlab.targets.firmware.elf import Elf, Symbol
-from ladderlab.targets.firmware.listing import Sources
 from ladderlab.targets.firmware.prototype import role
-from ladderlab.targets.firmware.text import printable
+from ladderlab.targets.firmware.sources import Sources
 
 _LIKELY = (
     r"scalar_?mul|25519|ecdh|shared_?secret|ladder|decaps|_dec$|sign|crypt",

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ladderlab import printable
 from ladderlab.analysis.phrases import VERDICTS, Summary, detectable, evidence, number, origin
-from ladderlab.targets.firmware.text import printable
 from ladderlab.tracesets.samplemap import IDLE, MARGIN
 
 # The public words of a verdict, for notebooks.

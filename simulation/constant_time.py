@@ -6,9 +6,10 @@ from ladderlab import TargetError
 from ladderlab.curves import Scheme
 from ladderlab.curves.settings import Protection
 from ladderlab.simulation.firmware import Firmware
-from ladderlab.simulation.taint import RANDOMNESS, SECRET
+from ladderlab.simulation.labels import RANDOMNESS, SECRET
 from ladderlab.targets.firmware.image import Image
-from ladderlab.targets.firmware.settings import REFUSALS, Job, pack_settings
+from ladderlab.targets.firmware.settings import REFUSALS, pack_settings
+from ladderlab.targets.job import Job
 from ladderlab.tracesets.source import as_rows
 
 

@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 from ladderlab import InputError
 from ladderlab.curves import Scheme
 from ladderlab.curves.settings import Protection
+from ladderlab.simulation.faults import Diverged
 from ladderlab.simulation.lanes import LANES
-from ladderlab.simulation.machine import Diverged, Machine, fill_lanes
+from ladderlab.simulation.machine import Machine, fill_lanes
 from ladderlab.simulation.program import Program, flatten
 from ladderlab.targets.firmware.image import Image
-from ladderlab.targets.firmware.settings import REFUSALS, Job, pack_settings
+from ladderlab.targets.firmware.settings import REFUSALS, pack_settings
+from ladderlab.targets.job import Job
 from ladderlab.tracesets.source import Rows, as_rows
 
 

@@ -27,8 +27,6 @@ from ladderlab.simulation.taint import CALLERS, NOTES, USES, VARIED, Dependence,
 from ladderlab.tracesets.samplemap import Site
 from ladderlab.tracesets.source import Rows
 
-__all__ = ["NO_PROBE", "Diverged", "Machine", "SiteError", "Tainted", "fill_lanes"]
-
 INSTRUCTION_LIMIT = 10**10  # several times the longest run, SIDH on the MSP430 with everything on
 NO_PROBE = Probe(rows(0), np.zeros(0, np.uint32), Weights(0, 0, 0, 0, 0, 0))
 _SLICE = 1 << 24  # instructions between looks at Ctrl-C

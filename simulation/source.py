@@ -12,9 +12,10 @@ from ladderlab import InputError, TargetError
 from ladderlab.curves import Scheme
 from ladderlab.curves.settings import Protection, Window
 from ladderlab.simulation.engine import Probe, Weights
+from ladderlab.simulation.faults import Diverged
 from ladderlab.simulation.firmware import Firmware
 from ladderlab.simulation.lanes import LANES, rows
-from ladderlab.simulation.machine import NO_PROBE, Diverged
+from ladderlab.simulation.machine import NO_PROBE
 from ladderlab.simulation.mapping import keep_operations, map_samples
 from ladderlab.simulation.models import FRACTION_BITS, LeakageModel, ScopeModel
 from ladderlab.simulation.program import Program

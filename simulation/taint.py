@@ -16,8 +16,7 @@ from ladderlab.simulation.microcode import ACTIVE, DATA, LABELS, Kind
 from ladderlab.simulation.paths import FRAMES, Paths
 from ladderlab.tracesets.samplemap import Site
 
-SECRET, PUBLIC, RANDOMNESS = 1, 2, 4  # any of the low seven bits will do
-VARIED = 0x80
+VARIED = 0x80  # above the seven bits that labels may take
 CALLERS = 6  # the innermost calls that tell one note from another
 NOTES = 1 << 12
 

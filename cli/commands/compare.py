@@ -27,11 +27,11 @@ def command(
       ladderlab compare runs/main runs/branch
       ladderlab compare runs/mine/previous runs/mine
     """
+    from ladderlab import printable
     from ladderlab.analysis import phrases
     from ladderlab.campaigns import wording
     from ladderlab.campaigns.compare import compare, regressed
     from ladderlab.cli import console
-    from ladderlab.targets.firmware.text import printable
 
     comparison = compare(before, after)
     if as_json:

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-from ladderlab.targets.firmware.text import printable
+from ladderlab import printable
 
 _INDIRECT = ("DW_TAG_pointer_type", "DW_TAG_reference_type", "DW_TAG_rvalue_reference_type")
 _SCALARS = (*_INDIRECT, "DW_TAG_base_type", "DW_TAG_enumeration_type")

@@ -14,10 +14,9 @@ from typing import Any, NamedTuple, cast
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
-from ladderlab import InputError
+from ladderlab import InputError, printable
 from ladderlab.targets.firmware.dwarf import DebugInfo, Frame, Parameter
 from ladderlab.targets.firmware.image import Section, stored_pieces
-from ladderlab.targets.firmware.text import printable
 
 MAX_FILE_BYTES = 1 << 28
 MAX_SECTION_BYTES = 1 << 26

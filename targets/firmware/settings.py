@@ -1,20 +1,12 @@
 """The host's side of src/lab.h: the settings of a run, and its status."""
 
 import struct
-from enum import IntEnum
 
 from ladderlab.curves import Scheme
 from ladderlab.curves.settings import COUNTERMEASURES, Protection, Window
+from ladderlab.targets.job import Job
 
 _REGIONS = ("setup", "ladder", "isogeny", "finish", None)
-
-
-class Job(IntEnum):
-    SHARED_SECRET = 0
-    PUBLIC_KEY = 1
-    LADDER_X = 2
-
-
 REFUSALS = {
     0x10: "the settings are out of range",
     0x11: "λ is 0 modulo p",

@@ -5,7 +5,6 @@ from typing import Protocol
 
 from ladderlab import InputError, TargetError
 from ladderlab.curves.settings import COUNTERMEASURES, REGIONS, Protection, Window
-from ladderlab.targets.firmware.settings import Job
 from ladderlab.targets.fpga.design import WHOLE, Design
 from ladderlab.targets.fpga.layout import SETTINGS
 from ladderlab.targets.fpga.registers import (
@@ -17,6 +16,7 @@ from ladderlab.targets.fpga.registers import (
     Register,
 )
 from ladderlab.targets.fpga.units.keys import Keys
+from ladderlab.targets.job import Job
 
 CAUSES = {
     Error.RANGE: "an operand is out of range",

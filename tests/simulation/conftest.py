@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from ladderlab.simulation.engine import Probe, Weights
+from ladderlab.simulation.labels import POINT, SECRET
 from ladderlab.simulation.lanes import LANES, rows
 from ladderlab.simulation.machine import NO_PROBE, Machine
 from ladderlab.simulation.program import FRONT_ENDS, Program, flatten
-from ladderlab.simulation.taint import PUBLIC, SECRET
 from ladderlab.targets.firmware import build
 from ladderlab.targets.firmware.cpus import CPUS
 from ladderlab.targets.firmware.image import Image
@@ -62,7 +62,7 @@ class Built:
     def start(self, machine, function, secret, point):
         machine.reset()
         for address, data, label in zip(
-            self.buffers[1:], (secret, point), (SECRET, PUBLIC), strict=True
+            self.buffers[1:], (secret, point), (SECRET, POINT), strict=True
         ):
             machine.write(address, data)
             machine.label(address, data.shape[-1], label)

@@ -18,7 +18,7 @@ from ladderlab.targets.firmware.boards import BOARDS
 from ladderlab.targets.firmware.client import Client
 from ladderlab.targets.firmware.cpus import CPUS
 from ladderlab.targets.firmware.flash import flash_hash, to_hex
-from ladderlab.targets.firmware.settings import Job, pack_settings
+from ladderlab.targets.firmware.settings import pack_settings
 from ladderlab.targets.firmware.simpleserial import (
     Refused,
     Rejected,
@@ -27,6 +27,7 @@ from ladderlab.targets.firmware.simpleserial import (
     decode_reply,
     encode_request,
 )
+from ladderlab.targets.job import Job
 
 X25519 = scheme_named("x25519")
 RPC, EVERYTHING = Protection(frozenset({"rpc"})), Protection(frozenset(COUNTERMEASURES))

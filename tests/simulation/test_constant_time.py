@@ -6,11 +6,11 @@ import pytest
 from ladderlab.curves import scheme_named
 from ladderlab.curves.settings import COUNTERMEASURES, Protection
 from ladderlab.simulation.constant_time import check_constant_time
+from ladderlab.simulation.faults import Tainted
 from ladderlab.simulation.firmware import compute
-from ladderlab.simulation.machine import Tainted
 from ladderlab.targets.firmware.build import build_image
 from ladderlab.targets.firmware.cpus import CPUS
-from ladderlab.targets.firmware.settings import Job
+from ladderlab.targets.job import Job
 
 X25519 = scheme_named("x25519")
 EVERYTHING = frozenset(COUNTERMEASURES)

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 from ladderlab.curves import scheme_named
+from ladderlab.simulation.faults import SiteError
 from ladderlab.simulation.firmware import Firmware
-from ladderlab.simulation.machine import Machine, SiteError
+from ladderlab.simulation.machine import Machine
 from ladderlab.simulation.microcode import C, Kind, N, V, Z
 from ladderlab.simulation.msp430 import MSP430, PC, SP, SR, decode
 from ladderlab.simulation.msp430x import MSP430X

@@ -9,9 +9,10 @@ import pytest
 
 from ladderlab.curves import scheme_named
 from ladderlab.simulation.engine import Probe, Weights
+from ladderlab.simulation.faults import SiteError
 from ladderlab.simulation.firmware import Firmware
 from ladderlab.simulation.lanes import LANES, rows
-from ladderlab.simulation.machine import Machine, SiteError
+from ladderlab.simulation.machine import Machine
 from ladderlab.simulation.microcode import BUS, HIDDEN, SHADOW, Kind
 from ladderlab.simulation.msp430 import MSP430, decode
 from ladderlab.simulation.msp430_multiplier import PORTS

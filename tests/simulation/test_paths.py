@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from ladderlab.simulation import faults
+from ladderlab.simulation.labels import POINT, SECRET
 from ladderlab.simulation.lanes import LANES
 from ladderlab.simulation.machine import Machine
 from ladderlab.simulation.program import FRONT_ENDS, Program
-from ladderlab.simulation.taint import PUBLIC, SECRET
 
 PILOT = LANES - 1
 SECRETS, POINTS = np.random.default_rng(1).integers(0, 256, (2, LANES, 32), np.uint8)
@@ -92,12 +92,12 @@ def test_a_branch_is_noted_by_its_labels_or_its_parting(program, secrets, track,
 def test_callers_tell_a_secret_use_of_a_function_from_a_public_one(program):
     found = {(d.callers[0].line, d.labels) for d in dependences(program, "compare")}
     lines = map(program.line, ("public call", "secret call"))
-    assert found == set(zip(lines, (PUBLIC, SECRET | PUBLIC), strict=True))
+    assert found == set(zip(lines, (POINT, SECRET | POINT), strict=True))
 
 
 def test_table_lookups(program):
     found = {(d.site.line, d.use, d.labels, d.varied) for d in dependences(program, "lookup")}
-    labels = {"secret index": SECRET, "public index": PUBLIC, "index from the table": SECRET}
+    labels = {"secret index": SECRET, "public index": POINT, "index from the table": SECRET}
     assert found == {(program.line(text), "address", x, True) for text, x in labels.items()}
 
 

@@ -14,7 +14,8 @@ from ladderlab.simulation.firmware import Firmware, compute
 from ladderlab.targets.firmware.build import build_image
 from ladderlab.targets.firmware.cpus import CPUS
 from ladderlab.targets.firmware.parameters import element_bytes
-from ladderlab.targets.firmware.settings import Job, pack_settings
+from ladderlab.targets.firmware.settings import pack_settings
+from ladderlab.targets.job import Job
 from ladderlab.tracesets.source import as_rows
 
 SHORT = ["x25519", "kummer"]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ladderlab.curves.kummer import INVERSE_DUAL, INVERSE_THETA
+from ladderlab.targets.firmware.assembly.arm_routine import Routine, Value
 from ladderlab.targets.firmware.assembly.arm_words import (
     add,
     borrow_mask,
@@ -11,7 +12,6 @@ from ladderlab.targets.firmware.assembly.arm_words import (
     square,
     subtract,
 )
-from ladderlab.targets.firmware.assembly.thumb import Routine, Value
 
 Words = Sequence[Value]
 Formula = Callable[..., Iterable[Value]]

@@ -6,12 +6,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ladderlab.targets.firmware.export import own_files, write_build
 from ladderlab.targets.fpga.boards import vivado
 from ladderlab.targets.fpga.boards.build import build, tool_versions
 from ladderlab.targets.fpga.boards.catalogue import RESOURCES, SIZE_CHECK, FpgaBoard
 from ladderlab.targets.fpga.boards.synthesis import VERILOG
 from ladderlab.targets.fpga.registers import Register
+from ladderlab.targets.manifest import own_files, write_build
 
 if TYPE_CHECKING:
     from ladderlab.targets.fpga.design import Design

@@ -19,7 +19,7 @@ from ladderlab.campaigns import load
 from ladderlab.campaigns.compare import compare, regressed
 from ladderlab.campaigns.progress import Progress
 from ladderlab.cli.main import app
-from ladderlab.simulation.own_machine import OwnMachine
+from ladderlab.simulation.own.machine import OwnMachine
 from ladderlab.tracesets.ets import read_ets
 
 DOCS = Path(__file__).parents[3] / "docs"
@@ -93,7 +93,7 @@ def test_another_campaign_takes_the_folder_only_when_told_to(own):
 @pytest.mark.whole
 def test_an_interrupted_run_remembers_where_its_runs_parted(own, monkeypatch, part):
     monkeypatch.setattr("ladderlab.campaigns.capture.CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr("ladderlab.simulation.own_source.PART", part)
+    monkeypatch.setattr("ladderlab.simulation.own.source.PART", part)
     function = ("rounds", [*TWO, 400]) if part == 8192 else ("lookup_on_rare_path",)
     top = {"traces": 800, "test": "secret" if part == 8192 else "point"}
     whole = own(*function, top=top, options={"threads": 1})
@@ -107,7 +107,7 @@ def test_an_interrupted_run_remembers_where_its_runs_parted(own, monkeypatch, pa
 @pytest.mark.parametrize("window", [{}, {"window": "on_share", "instructions": [100, 20_000]}])
 @pytest.mark.whole
 def test_a_test_in_parts_is_the_test_of_the_whole_traces(own, monkeypatch, model, window):
-    monkeypatch.setattr("ladderlab.simulation.own_source.PART", 8192)
+    monkeypatch.setattr("ladderlab.simulation.own.source.PART", 8192)
     top = {"traces": 100, "leakage": {"model": model}}
     result = own("rounds", [*TWO, 500], top, options={"keep": True}, **window)
     stored = read_ets(result.folder / "firmware.ets")
@@ -120,12 +120,12 @@ def test_a_test_in_parts_is_the_test_of_the_whole_traces(own, monkeypatch, model
 
 @pytest.mark.whole
 def test_parts_do_not_run_the_code_before_them_again(own, monkeypatch):
-    monkeypatch.setattr("ladderlab.simulation.own_source.PART", 8192)
+    monkeypatch.setattr("ladderlab.simulation.own.source.PART", 8192)
     begun, load = [], OwnMachine.load
     monkeypatch.setattr(OwnMachine, "load", lambda *a, **k: (begun.append(1), load(*a, **k)))
     kept = own("rounds", [*TWO, 800], {"traces": 126})
     starts, parts = len(begun), -(-kept.samples // 8192)
-    monkeypatch.setattr("ladderlab.simulation.own_paused.BUDGET", 0)
+    monkeypatch.setattr("ladderlab.simulation.own.paused.BUDGET", 0)
     assert own("rounds", [*TWO, 800], {"traces": 126}).outcome.summary == kept.outcome.summary
     assert parts > 4
     assert len(begun) - 2 * starts >= 2 * (parts - 2)  # batches, in all parts but the two ends

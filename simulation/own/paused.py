@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab.simulation.lanes import rows
-from ladderlab.simulation.own_machine import OwnMachine
-from ladderlab.simulation.own_window import WindowRun
+from ladderlab.simulation.own.machine import OwnMachine
+from ladderlab.simulation.own.window import WindowRun
 from ladderlab.tracesets.source import Inputs
 
 BUDGET = 128 << 20  # bytes. Batches that do not fit start from the beginning again.

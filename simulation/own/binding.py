@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from ladderlab import InputError
-from ladderlab.simulation.arguments import Address, Argument, Buffer, Call, Number, Stub
-from ladderlab.simulation.own_layout import Layout
+from ladderlab.simulation.own.call import Address, Argument, Buffer, Call, Number, Stub
+from ladderlab.simulation.own.layout import Layout
 from ladderlab.simulation.program import FRONT_ENDS, Program
 from ladderlab.targets.firmware.dwarf import Parameter
 from ladderlab.targets.firmware.elf import Elf, Symbol, altered_message

@@ -6,7 +6,7 @@ from functools import partial
 
 from ladderlab.simulation.engine import Probe
 from ladderlab.simulation.machine import NO_PROBE
-from ladderlab.simulation.own_machine import PILOT, OwnMachine
+from ladderlab.simulation.own.machine import PILOT, OwnMachine
 
 Take = Callable[[int, Probe], None]  # the first sample, and a probe that is exactly full
 

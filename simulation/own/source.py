@@ -15,17 +15,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ladderlab.simulation.arguments import SECRET, Call
 from ladderlab.simulation.engine import Probe, Weights
+from ladderlab.simulation.labels import SECRET
 from ladderlab.simulation.lanes import LANES, rows
 from ladderlab.simulation.microcode import LEAKING
 from ladderlab.simulation.models import LeakageModel, ScopeModel
-from ladderlab.simulation.own_binding import Binding
-from ladderlab.simulation.own_findings import Finding, Findings, pack, uses
-from ladderlab.simulation.own_machine import PILOT, OwnMachine
-from ladderlab.simulation.own_paused import PausedRuns
-from ladderlab.simulation.own_survey import Check, Survey, head, lanes_present, with_pilot
-from ladderlab.simulation.own_window import Take, WindowRun
+from ladderlab.simulation.own.binding import Binding
+from ladderlab.simulation.own.call import Call
+from ladderlab.simulation.own.findings import Finding, Findings, pack, uses
+from ladderlab.simulation.own.machine import PILOT, OwnMachine
+from ladderlab.simulation.own.paused import PausedRuns
+from ladderlab.simulation.own.survey import Check, Survey, head, lanes_present, with_pilot
+from ladderlab.simulation.own.window import Take, WindowRun
 from ladderlab.simulation.scope import Scope
 from ladderlab.simulation.source import TILE, fixed_point
 from ladderlab.targets.firmware.elf import Elf

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError, TargetError
-from ladderlab.simulation.arguments import LABELS, MAX_BUFFER, SEED_BYTES, Buffer
 from ladderlab.simulation.faults import BadAccess, InstructionLimit, SiteError, StackOverflow
+from ladderlab.simulation.labels import RANDOMNESS
 from ladderlab.simulation.lanes import LANES
 from ladderlab.simulation.machine import NO_PROBE, Machine
-from ladderlab.simulation.own_binding import Binding, BoundStub, Entry
-from ladderlab.simulation.own_layout import GUARD
+from ladderlab.simulation.own.binding import Binding, BoundStub, Entry
+from ladderlab.simulation.own.call import INPUT_LABELS, MAX_BUFFER, SEED_BYTES, Buffer
+from ladderlab.simulation.own.layout import GUARD
 from ladderlab.tracesets.source import Inputs, Rows
 
 PILOT = LANES - 1
@@ -54,7 +55,7 @@ class OwnMachine:
             if binding.elf.holds_code(address & ~1):
                 self._run(Entry(address, [], "a constructor in .init_array"))
         given = (a.kind for a in self.call.setup_arguments if isinstance(a, Buffer))
-        self._setup_each_time = any(kind in LABELS for kind in given)
+        self._setup_each_time = any(kind in INPUT_LABELS for kind in given)
         if binding.setup and not self._setup_each_time:
             self._run(binding.setup)
         self.boot_calls = Counter(self.stub_calls)
@@ -81,7 +82,7 @@ class OwnMachine:
         for i, register in enumerate(registers[: bound.words]):
             if stub.returns is None:
                 values = self._streams.take(lanes, word).view(f"<u{word}")[:, 0]
-                machine.set_register(register, values, LABELS["random"])
+                machine.set_register(register, values, RANDOMNESS)
             else:
                 machine.set_register(register, stub.returns >> 8 * word * i & (1 << 8 * word) - 1)
         machine.leave()
@@ -104,7 +105,7 @@ class OwnMachine:
             asking = lanes[(given[stub.out] == address) & (sizes == size)]
             data[asking] = self._streams.take(asking, size)[asking]
             machine.write(address, data)
-            machine.label(address, size, LABELS["random"])
+            machine.label(address, size, RANDOMNESS)
 
     def load(self, inputs: Inputs, tracked: bool) -> None:
         """Get ready to `enter`, with a row of the inputs in each lane."""
@@ -121,7 +122,7 @@ class OwnMachine:
             if buffer.kind in left:
                 data, left[buffer.kind] = np.hsplit(left[buffer.kind], [buffer.size])
                 machine.write(address, data)
-                machine.label(address, buffer.size, LABELS[buffer.kind])
+                machine.label(address, buffer.size, INPUT_LABELS[buffer.kind])
         if self.binding.setup and self._setup_each_time:
             self._run(self.binding.setup)
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from ladderlab import InputError
-from ladderlab.simulation.arguments import Buffer, Call
 from ladderlab.simulation.memory import Region
+from ladderlab.simulation.own.call import Buffer, Call
 from ladderlab.targets.firmware.elf import Elf
 
 GUARD = 0xA5  # fills the gaps around the buffers

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
-from ladderlab.simulation.arguments import POINT, RANDOMNESS, SECRET, Buffer
 from ladderlab.simulation.engine import Probe
+from ladderlab.simulation.labels import POINT, RANDOMNESS, SECRET
 from ladderlab.simulation.lanes import LANES
-from ladderlab.simulation.own_machine import PILOT, OwnMachine
-from ladderlab.simulation.own_window import WindowRun
+from ladderlab.simulation.own.call import Buffer
+from ladderlab.simulation.own.machine import PILOT, OwnMachine
+from ladderlab.simulation.own.window import WindowRun
 from ladderlab.tracesets.samplemap import SampleMap, Site, Span
 from ladderlab.tracesets.source import Inputs, Rows
 

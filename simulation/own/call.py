@@ -7,17 +7,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ladderlab import InputError
+from ladderlab.simulation.labels import POINT, RANDOMNESS, SECRET
 
 MAX_BUFFER = 1 << 20
 SEED_BYTES = 16  # of a run's randomness: what the stubbed generators expand
 
-SECRET, POINT, RANDOMNESS = 1, 2, 4  # taint labels
-LABELS = {"secret": SECRET, "point": POINT, "random": RANDOMNESS}
-
-
-def label_names(labels: int) -> list[str]:
-    names = {"secret": SECRET, "point": POINT, "randomness": RANDOMNESS}
-    return [name for name, label in names.items() if labels & label]
+INPUT_LABELS = {"secret": SECRET, "point": POINT, "random": RANDOMNESS}  # by a buffer's kind
 
 
 class Buffer(NamedTuple):
