@@ -21,12 +21,10 @@ def find_clipping(
     Without known rails, the set's lowest or highest value is taken for one if an ADC's range
     ends there, or if some sample piles up on it more than its `noise` (a σ) can explain.
     """
-    extremes = moments.extremes
-    ends = moments.limits if moments.rails else (extremes[:, 0].min(), extremes[:, 1].max())
-    sizes = np.array(counts)[:, None]
+    ends, sizes = moments.ends(), np.array(counts)[:, None]
     on_rails = np.zeros((2, moments.samples), np.uint32)
     for side, end in enumerate(ends):
-        piles = moments.piles[:, side] * (extremes[:, side] == end)
+        piles = moments.piled_on(side, end)
         if moments.rails or (moments.dtype.kind in "iu" and _ends_a_range(moments, side, ends)):
             on_rails += piles
         elif (heaped := _beyond(piles, BAD_SHARE * sizes) & (noise > 0)).any():

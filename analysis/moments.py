@@ -171,6 +171,17 @@ class Moments:
             raise RuntimeError("some samples have had more traces than others")
         return [int(count) for count in self.counts[:, 0]]
 
+    def ends(self) -> tuple[Any, Any]:
+        """The rails or, without them, the whole set's lowest and highest value."""
+        if self.rails:
+            return self.limits[0], self.limits[1]
+        return self.extremes[:, 0].min(), self.extremes[:, 1].max()
+
+    def piled_on(self, side: int, end: Any, columns: slice = slice(None)) -> NDArray[np.uint32]:
+        """By class and sample, how often the low (0) or high (1) one of the `ends` came."""
+        on_end = self.extremes[:, side, columns] == end
+        return np.asarray(self.piles[:, side, columns] * on_end)
+
     def merge(self, other: "Moments") -> None:
         if other is self or other.settings() != self.settings():
             raise InputError(

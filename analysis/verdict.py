@@ -17,6 +17,7 @@ from ladderlab.analysis.welch import (
     detectable_effect,
     welch,
 )
+from ladderlab.analysis.wild import many_wild, one_wild
 
 Mask = NDArray[np.bool_]
 
@@ -64,21 +65,6 @@ def _classic_samples(moments: Moments) -> int | None:
     return found
 
 
-def _has_wild_value(moments: Moments, test: Welch, columns: slice) -> Mask:
-    """Where a few values make most of the variance, and so can hide a leak of any size.
-
-    One of them then lies over 8σ out, as Gaussian noise never does, and makes an eighth of the
-    variance by itself. A few codes are exempt: quiet samples rarely leave their code at all.
-    """
-    with np.errstate(all="ignore"):
-        both = test.fixed.joined(test.random)
-        low, high = moments.span[:, columns] - both.origin - both.offset
-        distance = np.maximum(-low, high)
-        far = distance**2 > max(64, both.count / 8) * both.central[2]
-    wild: Mask = far & (distance > 8 * moments.code_step)
-    return wild
-
-
 class _Evidence:
     """What each sample shows, gathered a stripe at a time to keep temporaries small."""
 
@@ -93,7 +79,7 @@ class _Evidence:
         self.effect = detectable_effect(self.counts, level)
         if min(self.counts) < 2:
             return
-        noise = np.empty(moments.samples)
+        noise, ends = np.empty(moments.samples), moments.ends()
         for columns in moments.stripes():
             for test in _compare(moments, range(len(moments.counts)), columns):
                 self._record(test, columns)
@@ -103,12 +89,17 @@ class _Evidence:
                     # A rail turns unequal noise into unequal means, but Gaussian noise moves
                     # them by at most 0.68 of the clipped σ. More than 1 is no artefact.
                     self.gross[columns] = np.abs(test.difference) > noise[columns]
-                    self.wild[columns] = _has_wild_value(moments, test, columns)
+                    with np.errstate(all="ignore"):
+                        both = test.fixed.joined(test.random)
+                    # A small class that leaks plainly is a far tail too.
+                    many = many_wild(moments, both, columns, ends) & ~self.firm[0, columns]
+                    self.wild[columns] = one_wild(moments, both, columns) | many
         self.nan[:] = np.isnan(self.t).any(axis=0)
         self.touched, self.clipped = find_clipping(moments, self.counts, noise)
         self.clipped &= ~self.nan
         self.dead &= ~self.clipped | (moments.extremes[0, 0] == 0)  # zeros are padding, not a rail
         self.clipped &= ~self.dead
+        self.wild &= ~(self.nan | self.clipped)
 
     def _record(self, test: Welch, columns: slice) -> None:
         row = test.order - 1
@@ -144,7 +135,7 @@ class _Evidence:
             (self.nan, NOT_FINITE),
             (self.dead, DEAD),
             (self.clipped, CLIPPED if self.moments.rails else f"{CLIPPED}, by the look of it"),
-            (self.wild & ~self.nan, WILD),
+            (self.wild, WILD),
         )
         return [f"{counted(blank, 'trace')} {BLANK}"] * bool(blank) + describe_faults(*samples)
 
@@ -219,7 +210,7 @@ def judge(
         counts=evidence.counts,
         nan_samples=int(np.count_nonzero(evidence.nan)),
         dead_samples=int(np.count_nonzero(evidence.dead)),
-        wild_samples=int(np.count_nonzero(evidence.wild & ~evidence.nan)),
+        wild_samples=int(np.count_nonzero(evidence.wild)),
         blank_traces=int(moments.blank),
         clipped_samples=int(np.count_nonzero(evidence.clipped)),
         over_4_5=int(np.count_nonzero(size > CLASSIC_THRESHOLD)),

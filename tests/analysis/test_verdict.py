@@ -164,6 +164,8 @@ def test_no_traces_at_all():
 def test_a_small_class_can_still_show_a_plain_leak(noise):
     noise[:20, 3] += 6
     assert leaks(ttest(noise, np.arange(4000) >= 20, 2)) == {(3, 1)}
+    noise[:20, 3] += 600
+    assert ttest(noise, np.arange(4000) >= 20).wild_samples == 0
 
 
 def test_a_class_that_misses_a_rare_event_is_no_leak(rng):
@@ -252,6 +254,41 @@ def test_dropped_traces_cannot_hide_a_leak(rng, dtype, level, unit, damage, caus
     for result in whole, first.result():
         assert result.verdict == "inconclusive"
         assert cause in " ".join(result.causes)
+
+
+@pytest.mark.parametrize(("traces", "padded"), [(4000, 20), (4000, 70), (4000, 400), (60, 1)])
+@pytest.mark.parametrize(
+    ("dtype", "level", "rails"),
+    [
+        ("i2", 2048, None),
+        ("i2", 2048, (0, 4095)),
+        ("i2", 1000, (-2048, 2047)),  # the padding is on no rail
+        ("f4", -500, None),
+        ("u1", 128, None),  # so near that only its count gives it away
+    ],
+)
+def test_padded_traces_cannot_hide_a_leak(rng, dtype, level, rails, traces, padded):
+    codes, groups = (
+        np.rint(level + 2 * rng.normal(size=(traces, 40))).astype(dtype),
+        GROUPS[:traces],
+    )
+    codes[groups == 0, 30] += 1 if traces > 60 else 6
+    assert ttest(codes, groups, rails=rails).verdict == "leak"
+    codes[10 : 10 + padded, 20:] = 0
+    result = ttest(codes, groups, rails=rails)
+    assert result.verdict == "inconclusive"
+    assert result.wild_samples + result.clipped_samples == 20
+
+
+@pytest.mark.parametrize("shape", ["exponential", "rayleigh", "squared", "one in four"])
+def test_a_skewed_sample_is_not_wild(rng, noise, shape):
+    traces = {
+        "exponential": rng.exponential(size=noise.shape),
+        "rayleigh": rng.rayleigh(size=noise.shape),
+        "squared": noise**2,
+        "one in four": noise + 50 * (rng.random(noise.shape) < 0.25),
+    }[shape]
+    assert ttest(traces, GROUPS).verdict == "no-leak"
 
 
 def test_a_rare_next_code_is_not_wild(rng):
