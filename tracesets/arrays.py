@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
+from ladderlab.tracesets.attributes import SCALE
 from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.traceset import TraceSet, Unreadable, check_matrix, reader
 
@@ -26,7 +27,6 @@ SIDE_NAME = re.compile(
     re.IGNORECASE,
 )
 _TRACE_NAMES = ("traces", "trace", "samples", "waves", "wave")
-_SCALE_NAMES = ("sample_rate", "volts_per_code", "volts_offset")
 _PEEKED_ROWS, _PEEKED_VALUES, _PEEKED_ARRAYS = 256, 1 << 19, 16
 
 
@@ -109,7 +109,7 @@ def from_arrays(
         timed = name in clocks and _size(array) == traces.samples
         if timed and is_axis(times := array.whole().reshape(-1)):
             traces = _timed(traces, times)
-        elif name in _SCALE_NAMES and _size(array) == 1 and np.isfinite(value := array.whole()):
+        elif name in SCALE and _size(array) == 1 and np.isfinite(value := array.whole()):
             scale[name] = float(value.item())
         else:
             columns[name] = array.whole

@@ -9,6 +9,7 @@ from typing import Any
 from ladderlab import InputError
 
 FORMAT_VERSION = 1
+SCALE = ("sample_rate", "volts_per_code", "volts_offset")
 JSON_ATTRIBUTES = ("campaign", "coverage", "provenance")
 EMBEDDED = "ladderlab"  # under this name, an exported file holds the attributes as JSON text
 
@@ -26,7 +27,7 @@ def check_types(path: Path, attributes: Mapping[str, Any]) -> None:
     for key, value in attributes.items():
         if value is None:
             continue
-        if key in ("sample_rate", "volts_per_code", "volts_offset"):
+        if key in SCALE:
             sound = isinstance(value, int | float)
         elif key == "rails":
             sound = isinstance(value, list) and len(value) == 2

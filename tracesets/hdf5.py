@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ladderlab import InputError
 from ladderlab.tracesets.arrays import from_array, from_arrays
+from ladderlab.tracesets.attributes import SCALE
 from ladderlab.tracesets.limits import MAX_ARRAYS, check_count, check_fits
 from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.records import Records, every, scaling
@@ -184,5 +185,4 @@ def _scale(path: Path, header: dict[str, Any], dataset: Any) -> dict[str, Any]:
         return scaling(
             path, numbers["XInc"], gain, offset - gain * coded * numbers.get("YReference", 0)
         )
-    names = "sample_rate", "volts_per_code", "volts_offset"
-    return {key: numbers[key] for key in names if key in numbers}
+    return {key: numbers[key] for key in SCALE if key in numbers}

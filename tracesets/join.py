@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
+from ladderlab.tracesets.attributes import SCALE
 from ladderlab.tracesets.groups import stored_labels
 from ladderlab.tracesets.traceset import Held, Seekable, TraceSet, Unreadable, reader
 
 # The relative difference that is rounding. A rate may come from a column of rounded times.
-_SCALE = {"sample_rate": 1e-3, "volts_per_code": 1e-9, "volts_offset": 1e-9}
+_TOLERANCE = dict.fromkeys(SCALE, 1e-9) | {"sample_rate": 1e-3}
 _MOST_KEPT = 256  # with more parts, each is opened again when it is read
 
 
@@ -41,11 +42,11 @@ def check_alike(one: TraceSet, other: TraceSet) -> None:
             f"{one.path} holds {one.dtype.name} and {other.path} {other.dtype.name}: "
             f"save both in one type and on one scale{remedy}"
         )
-    for key in (*_SCALE, "rails"):
+    for key in (*SCALE, "rails"):
         ours, theirs = one.attributes.get(key), other.attributes.get(key)
         if ours is None or theirs is None or ours == theirs:
             continue
-        if key == "rails" or not math.isclose(ours, theirs, rel_tol=_SCALE[key]):
+        if key == "rails" or not math.isclose(ours, theirs, rel_tol=_TOLERANCE[key]):
             raise InputError(
                 f"{key} is {ours} in {one.path} but {theirs} in {other.path}"
                 + remedy * (key != "sample_rate")
@@ -59,7 +60,7 @@ def _provenance(attributes: Mapping[str, Any]) -> Mapping[str, Any]:
 def _agreed(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
     """What holds for both. What qualifies a verdict holds for both if it does for one."""
     common = {key: value for key, value in ours.items() if theirs.get(key) == value}
-    common |= {key: ours[key] for key in _SCALE if key in ours and key in theirs}
+    common |= {key: ours[key] for key in SCALE if key in ours and key in theirs}
     if rails := ours.get("rails") or theirs.get("rails"):
         common["rails"] = rails
     if simulated := [each for each in (ours, theirs) if each.get("simulated") is True]:
@@ -146,7 +147,7 @@ def joined(path: Path, count: int, part: Callable[[int], TraceSet]) -> TraceSet:
     for index in range(count):
         other = part(index) if index else first
         check_alike(stating, other)
-        if len(set(_SCALE) & set(other.attributes)) > len(set(_SCALE) & set(stating.attributes)):
+        if len(set(SCALE) & set(other.attributes)) > len(set(SCALE) & set(stating.attributes)):
             stating = other
         starts.append(starts[-1] + other.traces)
         attributes = _agreed(attributes, other.attributes)

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from ladderlab import InputError
 from ladderlab.tracesets import ets
-from ladderlab.tracesets.attributes import EMBEDDED, embedded_text
+from ladderlab.tracesets.attributes import EMBEDDED, SCALE, embedded_text
 from ladderlab.tracesets.disk import SCRATCH_SUFFIX, check_room, replacing
 from ladderlab.tracesets.traceset import TraceSet, Unreadable
 from ladderlab.tracesets.trs_export import write_trs
@@ -102,7 +102,7 @@ def _write_ets(job: Job, out: Path) -> None:
             name = name.replace("/", "_").replace("\0", "_").strip(".")
             # scared wants a row for each trace in all that is under /metadata.
             group = metadata if values.shape[:1] == (traces.traces,) else file
-            while not name or name in group or (group is file and name == "traces"):
+            while not name or name in group or (group is file and name in ("traces", "sample_map")):
                 name += "_"
             group[name] = values
         shape, dtype = (traces.traces, traces.samples), traces.dtype.newbyteorder("=")
@@ -129,7 +129,7 @@ def _write_array(file: IO[bytes], values: Any) -> None:
 
 def _write_npz(job: Job, out: Path) -> None:
     attributes = job.traces.attributes
-    names = "sample_rate", "volts_per_code", "volts_offset", "simulated"
+    names = *SCALE, "simulated"
     facts = {name: attributes[name] for name in names if attributes.get(name) is not None}
     facts[EMBEDDED] = embedded_text(attributes)
     with replacing(out) as scratch, ZipFile(scratch, "w") as archive:

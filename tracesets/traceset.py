@@ -15,7 +15,7 @@ from ladderlab.tracesets.samplemap import SampleMap
 
 BATCH_BYTES = 1 << 24
 
-Span = Callable[[int, int, int], Iterator[NDArray[Any]]]  # start, stop, most rows at a time
+RowReader = Callable[[int, int, int], Iterator[NDArray[Any]]]  # start, stop, most rows at a time
 
 
 class Unreadable(InputError):
@@ -40,14 +40,14 @@ class Held:
 class Seekable:
     """A `TraceSet.read` that can start at any row. Replacing `read` drops that ability too."""
 
-    span: Span
+    span: RowReader
     traces: int
 
     def __call__(self, rows: int) -> Iterator[NDArray[Any]]:
         return self.span(0, self.traces, rows)
 
 
-def reader(span: Span, traces: int, seeks: bool) -> Callable[[int], Iterator[NDArray[Any]]]:
+def reader(span: RowReader, traces: int, seeks: bool) -> Callable[[int], Iterator[NDArray[Any]]]:
     """A `TraceSet.read`. Text and compressed data are not `Seekable`: skipping them is reading."""
     return Seekable(span, traces) if seeks else partial(span, 0, traces)
 

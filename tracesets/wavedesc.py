@@ -3,6 +3,7 @@
 The layout is the waveform template in appendix II of the X-Stream remote control manual.
 """
 
+import math
 import struct
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
+from ladderlab.tracesets.records import text_of
 
 DESCRIPTOR_BYTES = 346
 TEMPLATES = ("LECROY_2_2", "LECROY_2_3")  # LECROY_1_0 has other offsets
@@ -22,10 +24,12 @@ class Descriptor:
     """volts = code × gain − offset."""
 
     instrument: str
+    channel: str
+    unit: str
     order: str  # of every field and sample: "<" or ">"
     dtype: np.dtype[Any]
     bits: int
-    grid: tuple[float, float]  # the codes at the screen's lower and upper edge
+    rails: tuple[int, int] | None
     gain: float
     offset: float
     interval: float
@@ -43,7 +47,6 @@ class Waveform:
     descriptor: Descriptor
     codes: NDArray[Any]  # segments × samples, a view of the data without a sequence's padding
     times: NDArray[np.float64]  # seconds from the first trigger to each segment's
-    starts: NDArray[np.float64]  # seconds from each segment's trigger to its first sample
 
 
 def read_descriptor(data: bytes | memoryview) -> Descriptor:
@@ -53,8 +56,8 @@ def read_descriptor(data: bytes | memoryview) -> Descriptor:
     head = bytes(data[base : base + DESCRIPTOR_BYTES])
     order = "<" if head[34:35] == b"\x01" else ">"
 
-    def text(at: int) -> str:
-        return head[at : at + 16].partition(b"\0")[0].decode("latin-1")
+    def text(at: int, length: int = 16) -> str:
+        return text_of(head[at : at + length])
 
     def fields(at: int, layout: str) -> tuple[Any, ...]:
         return struct.unpack_from(order + layout, head, at)
@@ -65,6 +68,7 @@ def read_descriptor(data: bytes | memoryview) -> Descriptor:
         raise InputError(f"the LeCroy descriptor ends after {len(head)} bytes")
     (words,) = fields(32, "h")
     blocks = fields(36, "7i")  # descriptor, text, reserved, trigger times, RIS, reserved, codes
+    (second_array,), (source,) = fields(64, "i"), fields(344, "h")
     first, last = fields(124, "2i")
     (segments,) = fields(144, "i")
     gain, offset, top, bottom, bits, _, interval, start, screen_start = fields(156, "4f2hf2d")
@@ -82,12 +86,20 @@ def read_descriptor(data: bytes | memoryview) -> Descriptor:
         raise InputError("the LeCroy descriptor's lengths contradict each other")
     if not (np.isfinite([gain, offset, interval, start]).all() and gain and interval > 0):
         raise InputError("the LeCroy descriptor has no usable scaling")
+    if second_array:
+        raise InputError("this LeCroy waveform has two arrays, as an envelope or a spectrum does")
+    rails = None if words else (-128, 127)
+    # Where a wider converter saturates is not stated, so the screen's edges stand for it.
+    if words and -(2**15) <= bottom < top - 2 < 2**15 - 2:
+        rails = math.ceil(bottom), math.floor(top)
     return Descriptor(
         instrument=text(76),
+        channel=f"C{source + 1}" if 0 <= source < 8 else "unnamed",
+        unit=text(196, 48),
         order=order,
         dtype=dtype,
         bits=bits,
-        grid=(bottom, top),
+        rails=rails,
         gain=gain,
         offset=offset,
         interval=interval,
@@ -110,6 +122,6 @@ def read_waveform(data: bytes | memoryview) -> Waveform:
         raise InputError(f"the LeCroy waveform is cut short: {len(data):,} bytes of {end:,}")
     codes = np.frombuffer(data, d.dtype, count, d.codes_at).reshape(d.segments, d.samples)
     if d.times_at is None:
-        return Waveform(d, codes, np.zeros(d.segments), np.full(d.segments, d.start))
+        return Waveform(d, codes, np.zeros(d.segments))
     pairs = np.frombuffer(data, d.order + "f8", 2 * d.segments, d.times_at).astype(np.float64)
-    return Waveform(d, codes, pairs[::2], pairs[1::2])
+    return Waveform(d, codes, pairs[::2])

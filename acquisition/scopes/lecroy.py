@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from math import ceil, floor
 from typing import Annotated, ClassVar
 
 from pydantic import Field
@@ -140,11 +139,11 @@ class LeCroy(VisaScope):
             self._set_width()
             waveform = self._waveform()
         d = waveform.descriptor
-        # Where a wider converter saturates is not stated, so the screen's edges stand for it.
-        rails = (ceil(d.grid[0]), floor(d.grid[1])) if d.dtype.itemsize == 2 else (-128, 127)
+        if d.rails is None:
+            self.distrust("its screen's edges are not among its codes")
         dtype, rate = d.dtype.newbyteorder("="), rate_of(d.interval)
         layout = Layout(
-            TraceFormat(d.samples, dtype, rails, rate, d.gain, -d.offset), d.screen_start
+            TraceFormat(d.samples, dtype, d.rails, rate, d.gain, -d.offset), d.screen_start
         )
         return Records(waveform.codes[:, self.window(layout)], waveform.times, d.stamp)
 

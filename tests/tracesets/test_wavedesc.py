@@ -30,6 +30,7 @@ def test_real_files(real, name):
     d, header, volts = waveform.descriptor, expected["header"], expected["volts"]
     assert d.instrument == header["instrument_name"]
     assert (d.interval, d.start) == (header["horiz_interval"], header["horiz_offset"])
+    assert d.rails[0] <= waveform.codes.min() < waveform.codes.max() <= d.rails[1]
     assert 0 <= d.screen_start - d.start < d.interval
     ours = np.squeeze(waveform.codes) * d.gain - d.offset
     assert list(ours.shape) == volts["shape"]
@@ -38,7 +39,6 @@ def test_real_files(real, name):
     )
     if d.segments > 1:
         assert waveform.times.tolist() == expected["trigger_times"][0]
-        assert waveform.starts.tolist() == expected["trigger_times"][1]
 
 
 def test_a_real_file_without_its_samples(real):
@@ -71,6 +71,7 @@ def test_byte_order_width_and_padding():
         (16, b"LECROY_1_0", "template"),
         (48, struct.pack(">i", 16), "contradict"),
         (60, struct.pack(">i", -1), "contradict"),
+        (64, struct.pack(">i", 8), "two arrays"),
         (128, struct.pack(">i", 2**31 - 1), "contradict"),
         (156, struct.pack(">f", float("nan")), "scaling"),
     ],
