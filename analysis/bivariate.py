@@ -10,17 +10,19 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy import special
 
+from ladderlab.analysis.batches import Batches
 from ladderlab.analysis.bivariate_sums import PairSums
-from ladderlab.analysis.chisquare_verdict import Judged, judged
-from ladderlab.analysis.inputs import Rails, as_groups, check_alpha
-from ladderlab.analysis.means_inputs import (
+from ladderlab.analysis.inputs import (
     MAX_MEMORY,
-    Batches,
+    Rails,
     as_batch,
+    as_groups,
+    check_alpha,
     check_count,
     check_memory,
     check_merge,
 )
+from ladderlab.analysis.judged import Judged, judged
 from ladderlab.analysis.moments import ClassMoments, Floats
 from ladderlab.analysis.result import json_number
 from ladderlab.analysis.tvla import TTest
@@ -137,8 +139,8 @@ class BivariateTTest:
         return welch(moments[0], moments[1], 1)
 
     @np.errstate(all="ignore")
-    def result(self, alpha: float = 1e-5) -> BivariateResult:
-        health, (samples, window, *_) = self._health.result(alpha), self.settings
+    def result(self, alpha: float = 1e-5, exact: bool = False) -> BivariateResult:
+        health, (samples, window, *_) = self._health.result(alpha, exact), self.settings
         pairs = (window - 1) * (2 * samples - window) // 2
         level, small = alpha / pairs, min(health.counts)
         t, leaking = np.zeros((window - 1, samples)), np.zeros((window - 1, samples), bool)

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ladderlab.analysis.column_sums import ColumnSums
 from ladderlab.analysis.kernels import compiled
-from ladderlab.analysis.means_sums import ColumnSums, by_columns
 from ladderlab.analysis.moments import Floats
+from ladderlab.analysis.threads import by_columns
 
 _ROWS, _STRIP = 32, 512  # of a block that stays in the cache while every distance is added
 

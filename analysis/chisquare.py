@@ -8,20 +8,24 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from scipy import special
 
 from ladderlab import InputError
-from ladderlab.analysis.chisquare_verdict import Judged, judged
-from ladderlab.analysis.inputs import Rails, as_array, as_groups, check_alpha, working_dtype
-from ladderlab.analysis.kernels import compiled
-from ladderlab.analysis.means_inputs import (
+from ladderlab.analysis.batches import Batches
+from ladderlab.analysis.inputs import (
     MAX_MEMORY,
-    Batches,
+    Rails,
+    as_array,
     as_batch,
+    as_groups,
+    check_alpha,
     check_count,
     check_memory,
     check_merge,
+    working_dtype,
 )
-from ladderlab.analysis.means_sums import by_columns
+from ladderlab.analysis.judged import Judged, judged
+from ladderlab.analysis.kernels import compiled
 from ladderlab.analysis.moments import Floats
 from ladderlab.analysis.preprocessing.stage import sampled
+from ladderlab.analysis.threads import by_columns
 from ladderlab.analysis.tvla import TTest
 from ladderlab.analysis.verdict import POWERLESS, Mask, describe_samples
 from ladderlab.tracesets.samplemap import SampleMap
@@ -60,7 +64,7 @@ class Bins(NamedTuple):
 
 
 @compiled
-def counted(
+def _add_to_bins(
     tile: NDArray[Any],
     groups: NDArray[np.uint8],
     left: int,
@@ -168,16 +172,16 @@ class ChiSquare:
         tile = as_batch(traces, len(self._low), self._dtype)
         labels = as_groups(groups, len(tile))
         self._health.update(traces, labels)
-        state = self._low, 1 / self._width, self._counts
-        by_columns(lambda a, b: counted(tile, labels, a, b, *state), len(self._low), 4 * tile.size)
+        state, samples = (self._low, 1 / self._width, self._counts), len(self._low)
+        by_columns(lambda a, b: _add_to_bins(tile, labels, a, b, *state), samples, 4 * tile.size)
 
     def merge(self, other: "ChiSquare") -> None:
         check_merge(self, other)
         self._health.merge(other._health)
         self._counts += other._counts
 
-    def result(self, alpha: float = 1e-5) -> ChiSquareResult:
-        health, level = self._health.result(alpha), alpha / len(self._low)
+    def result(self, alpha: float = 1e-5, exact: bool = False) -> ChiSquareResult:
+        health, level = self._health.result(alpha, exact), alpha / len(self._low)
         pearson, g, freedom = np.zeros((3, len(self._low)))
         _compare(self._counts, pearson, g, freedom)
         pearson[np.isnan(health.t[0])] = np.nan

@@ -5,11 +5,15 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ladderlab import InputError
+from ladderlab.tracesets.disk import size_text
 
 Rails = tuple[float, float]  # the ADC's lowest and highest value
+
+MAX_MEMORY = 4 * 10**9  # bytes that a statistic may take unless it is allowed more
 
 
 def working_dtype(dtype: DTypeLike) -> np.dtype[Any]:
@@ -48,6 +52,16 @@ def as_tile(traces: ArrayLike, dtype: np.dtype[Any]) -> NDArray[Any]:
     if tile.dtype == working and tile.flags.aligned and column == tile.itemsize and row >= 0:
         return tile
     return np.array(tile, dtype=working, order="C")
+
+
+def flattened(tile: NDArray[Any]) -> tuple[NDArray[Any], int]:
+    """A tile from `as_tile` as one row, and the distance between its rows there.
+
+    One such view serves every row stride, so one compiled loop does, and it vectorises.
+    """
+    (rows, width), stride = tile.shape, tile.strides[0] // tile.itemsize
+    shape = ((rows - 1) * stride + width,)
+    return as_strided(tile, shape, (tile.itemsize,), writeable=False), stride
 
 
 def as_groups(groups: ArrayLike, traces: int | None = None) -> NDArray[np.uint8]:
@@ -107,3 +121,57 @@ def as_rails(rails: Rails | None) -> Rails | None:
     if not -np.inf < low < high < np.inf:
         raise InputError(f"rails must be the ADC's lowest and highest value, not {rails!r}")
     return low, high
+
+
+def as_batch(traces: ArrayLike, samples: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    tile = as_tile(traces, dtype)
+    if tile.shape[1] != samples:
+        raise InputError(f"these traces have {tile.shape[1]} samples, not {samples}")
+    return tile
+
+
+def as_labels(labels: ArrayLike, traces: int, classes: int) -> NDArray[np.intp]:
+    """One class a trace, from 0 to below `classes`."""
+    values = as_array(labels, "labels")
+    if values.shape not in ((traces,), (traces, 1)):
+        raise InputError(f"{traces} traces need one label each, not labels of shape {values.shape}")
+    if values.dtype.kind not in "biu" and traces:
+        raise InputError(f"labels must be integers, not {values.dtype}")
+    values = values.reshape(-1).astype(np.intp)
+    if len(wrong := np.flatnonzero((values < 0) | (values >= classes))):
+        raise InputError(
+            f"labels must be 0 to {classes - 1}, but trace {wrong[0]} has {values[wrong[0]]}"
+        )
+    return values
+
+
+def as_predictions(predictions: ArrayLike, shape: tuple[int, ...]) -> NDArray[Any]:
+    """Finite numbers of this shape, as one flat row for each of its first index."""
+    values = as_array(predictions, "predictions")
+    if values.shape != shape and (values.shape, shape[1:]) != (shape[:1], (1,)):
+        raise InputError(f"the predictions must be of shape {shape}, not {values.shape}")
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"predictions must be numbers, not {values.dtype}")
+    if values.dtype.kind == "f" and not (np.abs(values, dtype=np.float64) < 1e100).all():
+        raise InputError("the predictions hold NaN, infinite or out-of-range values")
+    return values.reshape(shape[0], int(np.prod(shape[1:])))
+
+
+def check_count(name: str, value: int, least: int = 1) -> int:
+    if not isinstance(value, Integral) or value < least:
+        raise InputError(f"{name} must be a whole number from {least} up, not {value!r}")
+    return int(value)
+
+
+def check_memory(what: str, needed: int, limit: float, remedy: str) -> None:
+    if needed > limit:
+        raise InputError(
+            f"{what} needs {size_text(needed)} of memory, and the limit is {size_text(limit)}: "
+            f"{remedy}"
+        )
+
+
+def check_merge(ours: Any, theirs: Any) -> None:
+    """Both are accumulators with `settings`."""
+    if ours is theirs or type(ours) is not type(theirs) or ours.settings != theirs.settings:
+        raise InputError("only separate statistics of one kind, with the same settings, merge")

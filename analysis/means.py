@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ladderlab import InputError
+from ladderlab.analysis.batches import Batches
 from ladderlab.analysis.cpa import Cpa, Ranked, Shape, predicted_batches
-from ladderlab.analysis.inputs import as_array
-from ladderlab.analysis.means_inputs import Batches, check_merge
+from ladderlab.analysis.inputs import as_array, check_merge
 from ladderlab.analysis.moments import Floats
 
 _ROUNDING = 1e-13  # noise below this share of the whole variance is none

@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike, NDArray
 
 from ladderlab import InputError
 from ladderlab.analysis import kernels
-from ladderlab.analysis.inputs import Rails, as_rails, check_shape, working_dtype
+from ladderlab.analysis.inputs import Rails, as_rails, check_shape, flattened, working_dtype
 
 Floats = NDArray[np.float64]
 
@@ -144,9 +143,7 @@ class Moments:
             return
         if self.counts[:, first_sample].sum() < _STEP_TRACES or self.code_step == np.inf:
             self._measure_code_step(tile)
-        # One flat view serves every row stride, so one compiled loop does, and it vectorises.
-        stride = tile.strides[0] // tile.itemsize
-        flat = as_strided(tile, ((rows - 1) * stride + width,), (tile.itemsize,), writeable=False)
+        flat, stride = flattened(tile)
         queue = np.empty((len(self.counts), kernels.ROWS + 1), np.intp)
         state = self.counts, self.pivots, self.sums, self.extremes, self.piles, self.reach
         for stripe in range(first_sample // STRIPE, (end - 1) // STRIPE + 1):

@@ -1,11 +1,8 @@
 """The fixed-against-random t-test, on a whole set or batch by batch."""
 
-import mmap
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +10,21 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ladderlab import InputError
-from ladderlab.analysis.inputs import Rails, as_array, as_groups, as_tile, check_alpha, halved
+from ladderlab.analysis.batches import release_pages
+from ladderlab.analysis.inputs import (
+    Rails,
+    as_array,
+    as_batch,
+    as_groups,
+    as_tile,
+    check_alpha,
+    halved,
+)
 from ladderlab.analysis.moments import MAX_TRACES, STRIPE, Moments
 from ladderlab.analysis.result import TTestResult
+from ladderlab.analysis.threads import split_work, usable_cores
 from ladderlab.analysis.verdict import class_counts, judge
+from ladderlab.tracesets.traceset import TraceSet
 
 _TILE = 1 << 22  # samples read at a time
 _RESIDENT = 1 << 26  # bytes of a mapped file that a thread reads before letting go of them
@@ -46,9 +54,7 @@ class TTest:
     def update(self, traces: ArrayLike, groups: ArrayLike) -> None:
         """Add traces × samples, each labelled 0 (fixed) or 1 (random)."""
         moments = self._moments
-        tile = as_tile(traces, moments.dtype)
-        if tile.shape[1] != moments.samples:
-            raise InputError(f"these traces have {tile.shape[1]} samples, not {moments.samples}")
+        tile = as_batch(traces, moments.samples, moments.dtype)
         if int(moments.counts[:, 0].sum()) + len(tile) > MAX_TRACES:
             raise InputError(f"a test takes at most {MAX_TRACES} traces")
         moments.add(tile, as_groups(groups, len(tile)))
@@ -57,8 +63,9 @@ class TTest:
         """Add all that `other` has seen."""
         self._moments.merge(other._moments)
 
-    def result(self, alpha: float = 1e-5) -> TTestResult:
-        return judge(self._moments, alpha)
+    def result(self, alpha: float = 1e-5, exact: bool = False) -> TTestResult:
+        """See `judge` for `exact`."""
+        return judge(self._moments, alpha, exact=exact)
 
     def save(self, path: str | Path) -> None:
         self._moments.save(path, {"groups": None})
@@ -84,6 +91,8 @@ def ttest(
     `rails` are the ADC's lowest and highest value; without them clipping is inferred.
     """
     check_alpha(alpha)
+    if isinstance(traces, TraceSet):
+        raise InputError("ttest takes an array: test a file with ladderlab.campaigns.tvla.tvla")
     if not isinstance(getattr(traces, "dtype", None), np.dtype):
         traces = as_array(traces, "traces")
     if len(traces.shape) != 2:
@@ -112,14 +121,6 @@ def ttest(
     return judge(total, alpha)
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def split_work(length: int, parts: int) -> list[range]:
-    return [range(a, b) for a, b in pairwise(length * i // parts for i in range(parts + 1))]
-
-
 def _feed(
     traces: Any,
     cells: NDArray[np.uint8],
@@ -141,13 +142,3 @@ def _feed(
             if resident >= _RESIDENT:
                 resident = 0
                 release_pages(traces)
-
-
-def release_pages(traces: Any) -> None:
-    """Drop a read-only map's pages from this process. The page cache keeps them."""
-    while isinstance(traces, np.ndarray):
-        traces = traces.base
-    if isinstance(traces, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        with memoryview(traces) as view:
-            if view.readonly:
-                traces.madvise(mmap.MADV_DONTNEED)

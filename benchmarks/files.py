@@ -22,7 +22,7 @@ from timing import best_times
 
 from ladderlab.analysis import ttest
 from ladderlab.analysis.attacks import Options
-from ladderlab.analysis.tvla import usable_cores
+from ladderlab.analysis.threads import usable_cores
 from ladderlab.campaigns import load, run
 from ladderlab.campaigns.attack import attack_file
 from ladderlab.campaigns.cluster import open_cluster

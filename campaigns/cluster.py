@@ -22,7 +22,7 @@ from typing import Any, TypeVar
 from uuid import uuid4
 
 from ladderlab import InputError, TargetError
-from ladderlab.analysis.tvla import usable_cores
+from ladderlab.analysis.threads import usable_cores
 from ladderlab.campaigns import machine
 from ladderlab.campaigns.progress import Progress
 

@@ -189,7 +189,7 @@ def _on_gateware(
     notify: Callable[[str], None] | None,
 ) -> Iterator[dict[str, Any]]:
     require_tools()
-    from ladderlab.analysis.tvla import usable_cores
+    from ladderlab.analysis.threads import usable_cores
     from ladderlab.simulation.rtl import core
     from ladderlab.targets.fpga.design import design_of
 

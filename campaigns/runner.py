@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ladderlab import InputError
-from ladderlab.analysis.tvla import usable_cores
+from ladderlab.analysis.threads import usable_cores
 from ladderlab.campaigns.attack import Attacked, run_attacks
 from ladderlab.campaigns.cluster import Cluster, open_cluster
 from ladderlab.campaigns.folder import Folder, write_json

@@ -12,10 +12,10 @@ import numpy as np
 
 from ladderlab import InputError
 from ladderlab.analysis.assessment import Assessment
+from ladderlab.analysis.batches import Batches
 from ladderlab.analysis.bivariate import BivariateTTest
 from ladderlab.analysis.chisquare import BINS, ChiSquare, pilot_bins
 from ladderlab.analysis.inputs import check_alpha, check_shape
-from ladderlab.analysis.means_inputs import Batches
 from ladderlab.analysis.moments import MAX_TRACES
 from ladderlab.analysis.preprocessing import Pipeline, parse
 from ladderlab.analysis.preprocessing.audit import Findings, audit
@@ -214,7 +214,8 @@ class _Job:
         exact = bool(traces.attributes.get("simulated")) and "fault_names" not in traces.attributes
         result, places = assessment.result(exact), traces.sample_map
         outcome = Outcome(qualified(result.summary(places), traces.attributes), result, places)
-        return outcome, {name: test.result(alpha).summary(places) for name, test in tests.items()}
+        others = {name: test.result(alpha, exact).summary(places) for name, test in tests.items()}
+        return outcome, others
 
 
 def _qualify(

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab.analysis.assessment import Assessment, Share
+from ladderlab.analysis.batches import Batches
 from ladderlab.analysis.chisquare import Bins, pilot_bins, pilot_size
-from ladderlab.analysis.means_inputs import Batches
 from ladderlab.analysis.moments import enough_for_code_step
 from ladderlab.analysis.preprocessing import Pipeline
 from ladderlab.analysis.preprocessing.stage import drawn, rows_of
-from ladderlab.analysis.tvla import split_work, usable_cores
+from ladderlab.analysis.threads import split_work, usable_cores
 from ladderlab.campaigns.cluster import MOST_SHARES, Cluster
 from ladderlab.campaigns.shares import Shared
 from ladderlab.tracesets.traceset import Seekable, TraceSet

@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from ladderlab import InputError
 from ladderlab.analysis.attacks.intermediates import Ladders, Words, example_step
-from ladderlab.analysis.attacks.stepstore import StepStore, operation_spans
+from ladderlab.analysis.attacks.stepstore import StepStore
 from ladderlab.analysis.attacks.view import Part, View
 from ladderlab.analysis.cpa import Cpa, CpaResult
 
@@ -46,7 +46,8 @@ def windows(view: View, words: Words, only: Collection[str] | None = None) -> li
 
     Gateware gets the whole step unless it is long: a result leaks most in later operations.
     """
-    steps, spans, example = view.steps, operation_spans(view), example_step(view.scheme)
+    steps, example = view.steps, example_step(view.scheme)
+    spans = {step: view.extents(step) for step in steps}
     example = {name: v for name, v in example.items() if only is None or name in only}
     length = int(np.median([at.stop - at.start for at in steps.values()]))
 

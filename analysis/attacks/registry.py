@@ -32,7 +32,9 @@ METHODS = {
     "dpa": Method(
         "difference of means on predicted intermediates, bit by bit", rated=True, spread=True
     ),
-    "template": Method("the swaps of one trace, after profiling", True, rows_are_steps=True),
+    "template": Method(
+        "the swaps of one trace, after profiling", profiled=True, rows_are_steps=True
+    ),
     "cluster": Method("the swaps of one trace, with no profiling", rows_are_steps=True),
     "address": Method("address-bit DPA on a swap of addresses", rows_are_steps=True, spread=True),
     "zero-value": Method("chosen points that make an intermediate 0", chosen_inputs=True),

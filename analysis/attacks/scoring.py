@@ -5,8 +5,9 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ladderlab.analysis.attacks.options import File
+from ladderlab.analysis.attacks.profile import ladder_bits
 from ladderlab.analysis.attacks.result import Guess, Result, swaps_of
-from ladderlab.analysis.attacks.view import View, as_trace_set, ladder_bits, public_facts
+from ladderlab.analysis.attacks.view import View, as_trace_set, public_facts
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,6 @@ from ladderlab.analysis.attacks.intermediates import (
     hamming_weight,
 )
 from ladderlab.analysis.attacks.options import Options
-from ladderlab.analysis.attacks.stepstore import operation_spans
 from ladderlab.analysis.attacks.view import open_view
 from ladderlab.curves.scheme import top_first
 
@@ -123,7 +122,7 @@ class LadderSelection:
         """The operation's samples, or the step's on gateware or if the file marks none."""
         if (step := self._view.steps.get(self.step)) is None:
             raise InputError(f"{self._view.name} lacks step {self.step}")
-        if self._view.gateware or not (spans := operation_spans(self._view)[self.step]):
+        if self._view.gateware or not (spans := self._view.extents(self.step)):
             return step
         if (span := spans.get(self.operation)) is None:
             raise InputError(f"{self._view.name} lacks the operation {self.operation!r}")

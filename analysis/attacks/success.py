@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from ladderlab import InputError
 from ladderlab.analysis.attacks.options import File, Options
+from ladderlab.analysis.attacks.profile import open_profile
 from ladderlab.analysis.attacks.registry import METHODS, attack, method_named
 from ladderlab.analysis.attacks.scoring import score
 from ladderlab.analysis.attacks.stepwise import MIN_TRACES
-from ladderlab.analysis.attacks.view import View, open_profile
+from ladderlab.analysis.attacks.view import View
 from ladderlab.tracesets.disk import check_room
 from ladderlab.tracesets.samplemap import SampleMap
 from ladderlab.tracesets.traceset import TraceSet

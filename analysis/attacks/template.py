@@ -13,6 +13,7 @@ import numpy as np
 
 from ladderlab import InputError
 from ladderlab.analysis.attacks.options import Options
+from ladderlab.analysis.attacks.profile import Profile, open_profile
 from ladderlab.analysis.attacks.result import Guess, swaps_of
 from ladderlab.analysis.attacks.swaps import Layout, guess_from, is_masked
 from ladderlab.analysis.attacks.swaps_model import (
@@ -28,7 +29,7 @@ from ladderlab.analysis.attacks.swaps_model import (
 )
 from ladderlab.analysis.attacks.swaps_readings import Kind, combined
 from ladderlab.analysis.attacks.swaps_splits import agreement, find_splits
-from ladderlab.analysis.attacks.view import Profile, View, open_profile
+from ladderlab.analysis.attacks.view import View
 from ladderlab.tracesets.groups import LABEL_COLUMNS
 
 _MOST_STEPS = 8192  # of a profile: more add little to some hundred weights

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ladderlab import InputError
 from ladderlab.analysis.attacks.options import File, Options, Parts, T
 from ladderlab.analysis.clipping import BAD_SHARE
-from ladderlab.analysis.means_inputs import check_memory
+from ladderlab.analysis.inputs import check_memory
 from ladderlab.analysis.moments import BLANK_WIDTH
 from ladderlab.analysis.preprocessing import Preprocessed, parse
 from ladderlab.analysis.preprocessing.stage import rows_of
@@ -154,6 +154,31 @@ class View:
         stops = [*list(starts.values())[1:], self.trace_set.samples]
         return {step: slice(starts[step], stop) for step, stop in zip(starts, stops, strict=True)}
 
+    @cached_property
+    def operations(self) -> dict[int, list[tuple[str, slice]]]:
+        """By step, each named operation's samples, counted from the step's start.
+
+        On gateware an operation has several runs of them.
+        """
+        steps, sample_map = self.steps, self.sample_map
+        assert sample_map is not None  # or `steps` would have raised
+        found: dict[int, list[tuple[str, slice]]] = {step: [] for step in steps}
+        stops = [*sample_map.span_starts()[1:].tolist(), len(sample_map)]
+        for span, stop in zip(sample_map.spans, stops, strict=True):
+            if span.step is not None and span.operation and stop > span.start:
+                origin = steps[span.step].start
+                found[span.step].append((span.operation, slice(span.start - origin, stop - origin)))
+        return found
+
+    def extents(self, step: int) -> dict[str, slice]:
+        """Each operation's first run of samples, which on gateware reaches to its last."""
+        found: dict[str, slice] = {}
+        for name, samples in self.operations[step]:
+            first = found.setdefault(name, samples)
+            if self.gateware:
+                found[name] = slice(first.start, samples.stop)
+        return found
+
     def require_one_secret(self, method: str) -> None:
         if (test := self.facts.get("coverage", {}).get("test")) in ("secret", "null"):
             raise InputError(
@@ -202,30 +227,6 @@ def _faults(part: Part) -> tuple[tuple[int, str] | None, int]:
     return None, clipped
 
 
-@dataclass(frozen=True, eq=False)
-class Profile:
-    """Traces of a device that the attacker controls, so here the keys are known."""
-
-    view: View
-    columns: Mapping[str, NDArray[Any]]  # all of them, for the rows that the view has
-
-    def ladder_bits(self, row: int) -> list[int]:
-        """All the bits that the ladder of one trace worked through, blinded if it was."""
-        return ladder_bits(self.view, self.columns, row)
-
-
-def ladder_bits(
-    view: View, columns: Mapping[str, NDArray[Any]], row: int, chosen: bytes | None = None
-) -> list[int]:
-    """The true bits of one run, for profiling and scoring. `chosen` replaces its point."""
-    needed = ("secret", "point", "randomness")[: 3 if "blinding" in view.protection else 1]
-    if missing := [name for name in needed if name not in columns]:
-        raise InputError(f"{view.name} lacks the column {missing[0]!r}, so its keys are unknown")
-    secret, point, randomness = (*(columns[name][row].tobytes() for name in needed), b"", b"")[:3]
-    view.scheme.check_secret(secret)
-    return view.scheme.ladder_bits(secret, chosen or point, randomness, view.protection)
-
-
 def as_trace_set(file: File) -> TraceSet:
     return file if isinstance(file, TraceSet) else open_traces(file)
 
@@ -248,7 +249,8 @@ def _first_rows(trace_set: TraceSet, count: int | None) -> TraceSet:
     return rows_of(trace_set, range(count))
 
 
-def _prepared(trace_set: TraceSet, options: Options) -> TraceSet:
+def prepared(trace_set: TraceSet, options: Options) -> TraceSet:
+    """Preprocessed, and with the public attributes alone."""
     if unknown := [key for key in options.facts if key not in PUBLIC_FACTS]:
         raise InputError(f"unknown fact {unknown[0]!r}. Choose from {', '.join(PUBLIC_FACTS)}.")
     trace_set = replace(
@@ -264,16 +266,7 @@ def open_view(file: File, options: Options | None = None) -> View:
     whole = _first_rows(as_trace_set(file), options.traces)
     public = {name: get for name, get in whole.columns.items() if name in PUBLIC_COLUMNS}
     view = View(
-        _prepared(replace(whole, columns=public), options), options.rows_are_steps, options.parts
+        prepared(replace(whole, columns=public), options), options.rows_are_steps, options.parts
     )
     _ = view.public_key  # a bad one is refused before the work, not after
     return view
-
-
-def open_profile(options: Options) -> Profile:
-    """All traces of `options.profile`, preprocessed as the attacked ones are."""
-    if options.profile is None:
-        raise InputError("this needs --profile, a file of traces with known keys")
-    prepared = _prepared(as_trace_set(options.profile), options)
-    columns = {name: get() for name, get in prepared.columns.items()}
-    return Profile(View(prepared, options.rows_are_steps), columns)

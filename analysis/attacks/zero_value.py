@@ -17,7 +17,6 @@ from ladderlab import InputError
 from ladderlab.analysis.attacks.intermediates import Words
 from ladderlab.analysis.attacks.options import Options, Oracle
 from ladderlab.analysis.attacks.result import Guess
-from ladderlab.analysis.attacks.stepstore import operations_in
 from ladderlab.analysis.attacks.swaps import Layout, guess_from
 from ladderlab.analysis.attacks.swaps_readings import objection
 from ladderlab.analysis.attacks.swaps_splits import find_splits
@@ -84,8 +83,8 @@ def _zeros(scheme: Scheme, point: bytes, bits: Sequence[int]) -> Counter[str]:
 def _signs(view: View, step: int, zeros: Counter[str]) -> NDArray[np.float32]:
     """For each sample of a step, the sign of its operation's entry in `zeros`."""
     signs = np.zeros(view.steps[step].stop - view.steps[step].start, np.float32)
-    for name, samples in operations_in(view, step):
-        signs[samples] = np.sign(zeros[name or ""])
+    for name, samples in view.operations[step]:
+        signs[samples] = np.sign(zeros[name])
     if not signs.any():
         names = ", ".join(name for name, count in zeros.items() if count)
         raise InputError(f"{view.name} lacks a sample map that marks one of the operations {names}")

@@ -134,6 +134,17 @@ def test_faults_are_never_no_leak(rng, test, fault):
     json.dumps(result.summary(), allow_nan=False)
 
 
+def test_a_simulators_rare_value_is_a_warning_as_in_the_t_test(rng):
+    traces, groups = np.rint(2048 + 2 * rng.normal(size=(1000, 6))), np.arange(1000) % 2
+    traces[5, 3] += 64
+    for test in ChiSquare(Bins.of(traces), "f8"), BivariateTTest(6, 3, "f8"):
+        test.update(traces, groups)
+        assert "wild value" in test.result().causes[0]
+        exact = test.result(exact=True)
+        assert exact.verdict == "no-leak"
+        assert "1 sample with a rare value" in exact.warnings[0]
+
+
 def test_bins_that_miss_the_traces_and_products_that_vanish(rng):
     traces, groups = rng.normal(size=(1000, 3)), np.arange(1000) % 2
     test = ChiSquare(Bins.of(traces + 50), "f8")

@@ -14,6 +14,7 @@ from scipy import stats
 
 from ladderlab import InputError
 from ladderlab.analysis import TTest, ttest
+from ladderlab.tracesets.traceset import TraceSet
 
 
 def scipy_t(traces, groups):
@@ -155,6 +156,7 @@ def test_batches_merging_and_saving_equal_one_pass(tmp_path, data, oracle):
         (lambda x, g: ttest(x * 1j, g), "complex"),
         (lambda x, g: ttest(np.ma.masked_greater(x, 50), g), "masked"),
         (lambda x, g: ttest(x.astype(np.int64) << 52, g), r"2\^53"),
+        (lambda x, g: ttest(TraceSet("a", "npy", *x.shape, x.dtype, None), g), "test a file with"),
         (lambda x, g: ttest(x, g, 4), "order"),
         (lambda x, g: ttest(x, g, alpha=0), "alpha"),
         (lambda x, g: ttest(x, g, rails=(9, 9)), "rails"),

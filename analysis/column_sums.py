@@ -1,27 +1,22 @@
-"""The streaming sums under SNR, CPA and the difference of means.
+"""The streaming sums of each column, under SNR, CPA and the bivariate test.
 
 All are float64 about a pivot, which is one of each column's first values. An offset therefore
 costs no precision, a constant column has exactly no spread, and integers sum exactly below 2^53.
 """
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike, NDArray
 
 from ladderlab import InputError
-from ladderlab.analysis.inputs import working_dtype
+from ladderlab.analysis.inputs import check_count, flattened, working_dtype
 from ladderlab.analysis.kernels import STRIP, compiled
-from ladderlab.analysis.means_inputs import check_count
 from ladderlab.analysis.moments import Floats
-from ladderlab.analysis.tvla import split_work, usable_cores
+from ladderlab.analysis.threads import by_columns
 from ladderlab.analysis.verdict import DEAD, NOT_FINITE, Mask, describe_faults
 
-_PER_THREAD = 1 << 21  # values that are worth starting a thread for
 _CACHED = 1 << 20  # bytes of short rows that are sorted by class together
 
 
@@ -70,16 +65,6 @@ def _add_classes(
             i += run
 
 
-def by_columns(work: Callable[[int, int], object], columns: int, cost: int) -> None:
-    """Call `work(left, right)` on shares of the columns, in threads if `cost` values pay for it."""
-    threads = min(usable_cores(), cost // _PER_THREAD, columns // 64)
-    if threads < 2:
-        work(0, columns)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda part: work(part.start, part.stop), split_work(columns, threads)))
-
-
 def pivot_of(rows: NDArray[Any]) -> NDArray[Any]:
     """The median of the first three rows, so that one wild trace does not become the pivot."""
     a, b, c = (rows[min(i, len(rows) - 1)] for i in range(3))
@@ -120,9 +105,7 @@ class ColumnSums:
 
     def add_classes(self, tile: NDArray[Any], labels: NDArray[np.intp], sums: Floats) -> None:
         """Add a tile from `as_tile` to Σx², and its row i to sums[labels[i]] instead of Σx."""
-        rows, width = tile.shape
-        stride = tile.strides[0] // tile.itemsize
-        flat = as_strided(tile, ((rows - 1) * stride + width,), (tile.itemsize,), writeable=False)
+        (rows, width), (flat, stride) = tile.shape, flattened(tile)
         # Long rows can be read in any order at full speed; short ones only from the cache.
         block = rows if width * tile.itemsize >= 4096 else _CACHED // (width * tile.itemsize)
         keys = labels.astype(np.min_scalar_type(len(sums) - 1))  # NumPy radix-sorts small types
@@ -150,30 +133,3 @@ class ColumnSums:
         vanished = (self.squares < 1e-290) & ((self.squares > 0) | (self.sums != 0))
         spread[vanished | ~np.isfinite(self.squares)] = np.nan
         return spread, Health(self.count, np.isnan(spread), spread == 0)
-
-
-class ClassSums:
-    """Σx by class, and Σx² over all classes."""
-
-    def __init__(self, samples: int, classes: int, dtype: DTypeLike) -> None:
-        self.total = ColumnSums(samples, dtype)
-        self.counts = np.zeros(check_count("the number of classes", classes, 2), np.int64)
-        self.sums = np.zeros((classes, samples))
-
-    def add(self, tile: NDArray[Any], labels: NDArray[np.intp]) -> None:
-        if len(tile):
-            self.total.begin(tile)
-            self.total.add_classes(tile, labels, self.sums)
-            self.counts += np.bincount(labels, minlength=len(self.counts))
-
-    @np.errstate(all="ignore")
-    def merge(self, other: "ClassSums") -> None:
-        if other.total.count:
-            other.total.sums[:] = other.sums.sum(axis=0)
-            self.sums += other.sums + np.outer(other.counts, self.total.merge(other.total))
-            self.counts += other.counts
-
-    @np.errstate(all="ignore")
-    def spread(self) -> tuple[Floats, Health]:
-        self.total.sums[:] = self.sums.sum(axis=0)
-        return self.total.spread()

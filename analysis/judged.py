@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ladderlab.analysis.result import TTestResult, Verdict
-from ladderlab.analysis.verdict import small_class
+from ladderlab.analysis.verdict import RARE, small_class
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,8 @@ def judged(leak: bool, faults: list[str], health: TTestResult, least: int) -> Ju
     faults = [*health.unsound, *faults]
     if min(health.counts) < least:
         faults.insert(0, small_class(health.counts, f"this test needs {least}"))
+    rare = tuple(warning for warning in health.warnings if RARE in warning)
     if leak:
-        return Judged("leak", (), tuple(faults), health.alpha, health.counts)
+        return Judged("leak", (), (*faults, *rare), health.alpha, health.counts)
     verdict: Verdict = "inconclusive" if faults else "no-leak"
-    return Judged(verdict, tuple(faults), (), health.alpha, health.counts)
+    return Judged(verdict, tuple(faults), rare, health.alpha, health.counts)

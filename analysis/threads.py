@@ -1,0 +1,26 @@
+"""Sharing work among a computer's cores."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+_PER_THREAD = 1 << 21  # values that are worth starting a thread for
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def split_work(length: int, parts: int) -> list[range]:
+    return [range(a, b) for a, b in pairwise(length * i // parts for i in range(parts + 1))]
+
+
+def by_columns(work: Callable[[int, int], object], columns: int, cost: int) -> None:
+    """Call `work(left, right)` on shares of the columns, in threads if `cost` values pay for it."""
+    threads = min(usable_cores(), cost // _PER_THREAD, columns // 64)
+    if threads < 2:
+        work(0, columns)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(lambda part: work(part.start, part.stop), split_work(columns, threads)))
