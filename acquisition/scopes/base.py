@@ -58,6 +58,7 @@ class Setup:
     trigger_sample: int
     segments: int  # the most records in one arming; 1 without a sequence mode
     settings: Mapping[str, Any]  # JSON values, the same whenever the same set-up is made
+    sees_false_triggers: bool = False  # as by a spare segment, or by the pulse's length
 
 
 class Scope(ABC):

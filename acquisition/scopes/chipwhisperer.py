@@ -167,6 +167,7 @@ class ChipWhisperer(Scope):
                 "bits": self._bits,
                 "streaming": plan.stream,
             },
+            sees_false_triggers=True,
         )
 
     def _plan_for(self, request: Request, fpga: Any) -> _Plan:

@@ -199,7 +199,7 @@ class PicoScope(Scope):
             "serial_number": self._serial_number,
             "sample_rate": plan.rate,
         }
-        return Setup(layout, plan.before, plan.segments, settings)
+        return Setup(layout, plan.before, plan.segments, settings, sees_false_triggers=True)
 
     def _plan_for(self, request: Request, unit: Any) -> _Plan:
         wanted = self._config.sample_rate or _SAMPLES_PER_CYCLE * request.clock_hz

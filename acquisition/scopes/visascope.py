@@ -232,6 +232,7 @@ class VisaScope(Scope):
             round(layout.trigger_sample) - self._cut.start,
             max(1, self.slots - 1),
             {"identity": self.identity, **self._settings},
+            sees_false_triggers=self.slots > 1,
         )
 
     def _connect(self) -> str:

@@ -62,8 +62,10 @@ class VirtualBench(ExitStack):
     @cached_property
     def scope_table(self) -> dict[str, Any]:
         wanted = self._config.scope
-        twin = self.enter_context(virtual_scope(wanted["driver"], self.cables, self.faults))
-        return twin | {key: value for key, value in wanted.items() if key not in ADDRESS_KEYS}
+        model = {"model": wanted["series"]} if wanted["driver"] == "picoscope" else {}
+        twin = virtual_scope(wanted["driver"], self.cables, self.faults, **model)
+        keys = {key: value for key, value in wanted.items() if key not in ADDRESS_KEYS}
+        return self.enter_context(twin) | keys
 
     @cached_property
     def stage_config(self) -> StageConfig | None:

@@ -12,7 +12,7 @@ from ladderlab.campaigns import doctor
 
 
 def test_a_driver_without_a_twin_is_refused_by_name(monkeypatch):
-    monkeypatch.setattr(scopes, "DRIVERS", [*scopes.DRIVERS, "mine"])
+    monkeypatch.setitem(scopes.DRIVERS, "mine", "rigol:Rigol")
     refusal = pytest.raises(InputError, match=r"no virtual 'mine' scope; there are (?!.*mine)")
     with refusal, scopes.virtual_scope("mine", Cables(), Faults({})):
         pass

@@ -10,6 +10,8 @@ import pytest
 from pydantic import ValidationError
 
 from ladderlab import InputError
+from ladderlab.acquisition.bench import Bench
+from ladderlab.acquisition.config import BenchConfig, BoardConfig, VirtualConfig
 from ladderlab.acquisition.scopes.base import (
     DoesNotFit,
     MissedTrigger,
@@ -212,6 +214,13 @@ def test_what_the_scope_lacks_is_named(rig, series, keys, words):
 def test_impossible_keys_are_refused(keys):
     with pytest.raises(ValidationError):
         config("6000E", **keys)
+
+
+@pytest.mark.parametrize(("series", "model"), [("3000E", "3417E"), ("5000D", "5444D")])
+def test_a_virtual_bench_has_the_series_that_it_names(series, model):
+    table = {"driver": "picoscope", "series": series}
+    with Bench(BenchConfig("lab", BoardConfig(), table, virtual=VirtualConfig())) as bench:
+        assert bench.scope.configure(WANTED).settings["model"] == f"PicoScope {model}"
 
 
 def test_what_is_missing_takes_one_line(monkeypatch):

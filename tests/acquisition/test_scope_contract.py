@@ -1,9 +1,12 @@
 """What the capture loop may rely on, with every driver against its virtual twin."""
 
 import json
+import sys
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from importlib.util import module_from_spec, spec_from_file_location
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,11 +20,12 @@ from ladderlab.acquisition.scopes.base import (
     Request,
     ScopeFault,
 )
-from ladderlab.acquisition.virtual.scopes import virtual_scope
+from ladderlab.acquisition.virtual.scopes import twin_of, virtual_scope
 from ladderlab.acquisition.virtual.wiring import Cables, Faults
 
 REQUEST = Request(before=4e-6, after=40e-6, clock_hz=7.37e6, segments=6)
 LIBRARIES = {"chipwhisperer": "chipwhisperer", "picoscope": "pypicosdk"}
+EXAMPLE = Path(__file__).resolve().parents[2] / "docs/examples/acme.py"
 SOON, LATE = 0.02, 20  # time-outs: one that is meant to pass, and one that is not
 
 
@@ -79,8 +83,20 @@ class Rig:
         return records
 
 
-@pytest.fixture(params=DRIVERS)
-def rig(request):
+def add_the_example(monkeypatch):
+    """The one file and the one line that docs/extending.md asks for."""
+    spec = spec_from_file_location("ladderlab.acquisition.scopes.acme", EXAMPLE)
+    monkeypatch.setitem(sys.modules, spec.name, module := module_from_spec(spec))
+    spec.loader.exec_module(module)
+    monkeypatch.setitem(DRIVERS, "acme", "acme:Acme")
+
+
+@pytest.fixture(params=sorted({*DRIVERS, "acme"}))
+def rig(request, monkeypatch):
+    if request.param not in DRIVERS:
+        add_the_example(monkeypatch)
+    elif not twin_of(request.param):
+        pytest.skip("it has no twin")
     pytest.importorskip(LIBRARIES.get(request.param, "pyvisa_py"))
     with ExitStack() as stack:
         yield Rig(request.param, stack)
@@ -93,7 +109,7 @@ def test_the_setup_covers_the_request_and_repeats(rig):
     assert setup.trigger_sample / form.sample_rate >= REQUEST.before
     assert np.iinfo(form.dtype).min <= form.rails[0] < form.rails[1] <= np.iinfo(form.dtype).max
     assert form.dtype.isnative
-    assert setup.segments == (1 if rig.table["driver"] == "rigol" else REQUEST.segments)
+    assert 1 <= setup.segments <= REQUEST.segments
     assert json.loads(json.dumps(setup.settings, allow_nan=False)) == setup.settings
     rig.capture(1)
     assert rig.scope.configure(replace(REQUEST, after=3 * REQUEST.after)) != setup
@@ -136,10 +152,10 @@ def test_too_few_triggers_are_a_fault_that_arming_ends(rig):
         rig.capture(rig.most)
 
 
-def test_too_many_triggers_in_a_sequence_are_a_fault(rig):
-    if rig.most == 1:
-        pytest.skip("it has no sequences")
-    for number in (1, 2, rig.most):
+def test_too_many_triggers_are_a_fault(rig):
+    if rig.most == 1 and not rig.setup.sees_false_triggers:
+        pytest.skip("it has no sequences, and does not claim to see false triggers")
+    for number in {1, min(2, rig.most), rig.most}:
         rig.scope.arm(number)
         rig.run(number + 1)
         with pytest.raises(MissedTrigger):

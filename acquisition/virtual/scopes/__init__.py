@@ -1,14 +1,21 @@
-"""Virtual scopes, one module for each driver. They are written from the vendors' documents."""
+"""Virtual scopes, each named like its driver. They are written from the vendors' documents."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 from ladderlab import InputError
-from ladderlab.acquisition.scopes import DRIVERS
+from ladderlab.acquisition.scopes import DRIVERS, driver_named
 from ladderlab.acquisition.virtual.wiring import Cables, Faults
+
+
+def twin_of(driver: str) -> Callable[..., Any] | None:
+    """The twin's `serve`, if the driver has one: in a module here, or in the driver's own."""
+    module = f"{__name__}.{driver}"
+    module = module if find_spec(module) else driver_named(driver).__module__
+    return getattr(import_module(module), "serve", None)
 
 
 @contextmanager
@@ -20,8 +27,8 @@ def virtual_scope(
     The VISA twins take fixed latencies in seconds: `arm_latency`, `command_latency` (for each
     message) and `byte_latency` (for each byte of a reply).
     """
-    twins = [name for name in DRIVERS if find_spec(f"{__name__}.{name}")]
-    if driver not in twins:
-        raise InputError(f"there is no virtual {driver!r} scope; there are {', '.join(twins)}")
-    with import_module(f"{__name__}.{driver}").serve(cables, faults, **options) as table:
+    if driver not in DRIVERS or not (serve := twin_of(driver)):
+        twins = ", ".join(filter(twin_of, DRIVERS))
+        raise InputError(f"there is no virtual {driver!r} scope; there are {twins}")
+    with serve(cables, faults, **options) as table:
         yield table
