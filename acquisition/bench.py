@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Self, cast
 
 from ladderlab import InputError, TargetError
+from ladderlab.acquisition.chipwhisperer import CaptureDevice
 from ladderlab.acquisition.config import CHIPWHISPERER, BenchConfig
 from ladderlab.acquisition.cw305 import Cw305Port
 from ladderlab.acquisition.fpga_ports import Cw312Port, FpgaPort, SerialFpga, Ulx3sPort
 from ladderlab.acquisition.ports import ChipWhispererPort, Port, SerialPort
 from ladderlab.acquisition.scopes import driver_named
 from ladderlab.acquisition.scopes.base import Scope
+from ladderlab.acquisition.scopes.chipwhisperer import ChipWhisperer
 from ladderlab.targets.firmware.board_image import BoardImage
 from ladderlab.targets.firmware.boards import BOARDS, Board, board_named
 from ladderlab.targets.firmware.client import Client, WrongFirmware
@@ -50,9 +52,8 @@ class Bench:
         with self._stack:
             self._close_scope()
 
-    @property
-    def _scope_is_port(self) -> bool:
-        return {self.config.board.port, self.config.scope["driver"]} == {CHIPWHISPERER}
+    def scope_clocks(self, board: Board | FpgaBoard) -> bool:
+        return self.config.scope["driver"] == CHIPWHISPERER and board.external_clock
 
     @property
     def scope(self) -> Scope:
@@ -116,19 +117,18 @@ class Bench:
 
     def _open_fpga(self, board: FpgaBoard) -> FpgaPort:
         config = self.config.board
-        scope_clocks = self.config.scope["driver"] == CHIPWHISPERER and board.external_clock
+        scope_clocks = self.scope_clocks(board)
         if self.virtual:
             return self.virtual.fpga_port(board, scope_clocks)
         if scope_clocks:  # first, since a change of clock upsets an FPGA, and clears an iCE40
-            cast(Any, self.scope).device.set_clock(board.clock_hz)
+            self._chipwhisperer(board).set_clock(board.clock_hz)
         if not board.bit_cycles:
             port = Cw305Port(board, config.serial_number, scope_clocks, config.timeout)
             self._stack.callback(port.close)
             return port
         baud = config.baud or board.baud
         if config.port == CHIPWHISPERER:
-            device = self._chipwhisperer(board)
-            return Cw312Port(board, getattr(device, "device", device), baud, config.timeout)
+            return Cw312Port(board, self._chipwhisperer(board), baud, config.timeout)
         line = SerialPort(str(config.port), baud)
         self._stack.callback(line.close)
         return (Ulx3sPort if board.family == "ecp5" else SerialFpga)(board, line, config.timeout)
@@ -145,7 +145,7 @@ class Bench:
             if config.port == CHIPWHISPERER:
                 port = ChipWhispererPort(self._chipwhisperer(board), baud)
             else:
-                if self.config.scope["driver"] == CHIPWHISPERER and board.external_clock:
+                if self.scope_clocks(board):
                     _ = self.scope  # which is the board's clock
                 # The K64F's DAPLink probe resets its target on a serial break.
                 reset = config.reset or ("break" if board.name == "frdm-k64f" else "none")
@@ -153,11 +153,10 @@ class Bench:
         self._stack.callback(port.close)
         return port
 
-    def _chipwhisperer(self, board: Board | FpgaBoard) -> Any:
-        if self._scope_is_port:
-            return self.scope
-        from ladderlab.acquisition.chipwhisperer import CaptureDevice
-
+    def _chipwhisperer(self, board: Board | FpgaBoard) -> CaptureDevice:
+        """The scope, if that is one, or else one that only serves the board."""
+        if self.config.scope["driver"] == CHIPWHISPERER:
+            return cast(ChipWhisperer, self.scope).device
         device = CaptureDevice(self.config.board.serial_number, board.clock_hz)
         self._stack.callback(device.close)
         return device

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ladderlab import InputError, TargetError
+from ladderlab.acquisition.polling import until
 from ladderlab.targets.firmware.boards import board_named
 from ladderlab.targets.firmware.flash import from_hex
 from ladderlab.targets.firmware.simpleserial import BadReply, LinkError, Stream
@@ -70,18 +71,6 @@ def open_device(name: str, connect: Callable[[], Any]) -> Any:
 def expect(name: str, found: object, wanted: object) -> None:
     if found != wanted:
         raise InputError(f"the ChipWhisperer did not take {name} = {wanted}: it reports {found}")
-
-
-def until(condition: Callable[[], object], timeout: float) -> bool:
-    """Poll, late by 5% at most. The last poll follows the time limit, however slow the host."""
-    start = time.monotonic()
-    while True:
-        waited = time.monotonic() - start
-        if condition():
-            return True
-        if waited >= timeout:
-            return False
-        time.sleep(min(max(waited / 20, 1e-4), 0.005))
 
 
 class CaptureDevice:

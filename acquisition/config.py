@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ladderlab.acquisition.stages.config import StageConfig
 
 CHIPWHISPERER, USB = "chipwhisperer", "usb"  # ports
+BAUD_TOLERANCE = 0.03  # by which the two ends of a UART may differ
 # The keys that say where an instrument is. A virtual bench sets them, and so reaches no other.
 ADDRESS_KEYS = ("address", "visa_library", "serial_number", "port")
 

@@ -9,8 +9,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ladderlab import InputError, TargetError
-from ladderlab.acquisition.chipwhisperer import library, open_device, until
+from ladderlab.acquisition.chipwhisperer import library, open_device
 from ladderlab.acquisition.fpga_ports import FpgaPort
+from ladderlab.acquisition.polling import until
 from ladderlab.acquisition.ports import Unplugged
 from ladderlab.targets.firmware.simpleserial import Silence
 from ladderlab.targets.fpga.boards.catalogue import FpgaBoard

@@ -9,7 +9,7 @@ import numpy as np
 from ladderlab import InputError, TargetError
 from ladderlab.acquisition.activity import check_signal
 from ladderlab.acquisition.bench import Bench
-from ladderlab.acquisition.config import CHIPWHISPERER, USB
+from ladderlab.acquisition.config import BAUD_TOLERANCE, CHIPWHISPERER, USB
 from ladderlab.acquisition.doctor_devices import port_remedy, serial_ports
 from ladderlab.acquisition.scopes.base import MissedTrigger
 from ladderlab.acquisition.source import BenchSource, DeadRecord
@@ -39,6 +39,8 @@ def problem(check: str, kind: str, text: object, remedy: str | None = None) -> F
 
 
 def unopened(check: str, port: str | None, error: Exception) -> Finding:
+    if any(words in str(error) for words in ("pip install", "be loaded", "not load")):
+        return problem(check, "missing_driver", error)
     if port and (remedy := port_remedy(port)):
         return problem(check, "permissions", f"this user may not open {port}", remedy)
     text = str(error).partition(". 'ladderlab doctor'")[0]
@@ -54,8 +56,7 @@ def check_scope(bench: Bench) -> Finding:
     try:
         _ = bench.scope
     except FAILURES as error:
-        missing = any(word in str(error) for word in ("pip install", "be loaded", "not load"))
-        return problem("scope", "missing_driver" if missing else "unreachable", error)
+        return unopened("scope", None, error)
     where = f" at {table['address']}" if "address" in table else ""
     return Finding("scope", "ok", f"{table['driver']}{where} answers")
 
@@ -100,18 +101,25 @@ def greet_board(bench: Bench, board: Board, scheme: str) -> Identity | Finding:
     except WrongFirmware as error:
         return problem("board", "wrong_image", error, flash)
     except FAILURES:
-        pass
-    if config.baud and abs(config.baud / board.baud - 1) > 0.03:  # what a UART tolerates
-        text = f"no answer at {config.baud} baud, and a {board.name} talks at {board.baud}"
+        supplied = "The clock must be supplied. " * board.external_clock
+        advice = f"{supplied}For the firmware, {flash}"
+        return unanswered(bench, board, line, "the board does not answer", advice)
+
+
+def unanswered(
+    bench: Bench, board: Board | FpgaBoard, line: Overheard | None, silence: object, advice: str
+) -> Finding:
+    baud = bench.config.board.baud
+    if baud and board.baud and abs(baud / board.baud - 1) > BAUD_TOLERANCE:
+        text = f"no answer at {baud} baud, and a {board.name} talks at {board.baud}"
         return problem("board", "wrong_baud", text, "Remove baud from [board]")
     clock = f"its clock of {board.clock_hz / 1e6:.3g} MHz"
-    if line.received:
-        text = "the board sends bytes that are no answer: it has another baud rate or firmware"
-        remedy = f"Check the port, the board's name and {clock}. For the firmware, {flash}"
-        return problem("board", "garbled", text, remedy)
-    supplied = ", which must be supplied," * board.external_clock
-    remedy = f"Check its power, {clock}{supplied} and its wires ({board.pins}). If blank, {flash}"
-    return problem("board", "silent", "the board does not answer", remedy)
+    if line and line.received:
+        text = "the board sends bytes that are no answer: it has another clock, baud rate or image"
+        remedy = f"Check the port, the board's name and {clock}. {advice}"
+        return problem("board", "garbled", text, remedy.rstrip(". "))
+    remedy = f"Check its power, {clock} and its wires ({board.pins}). {advice}"
+    return problem("board", "silent", silence, remedy.rstrip(". "))
 
 
 def check_image(bench: Bench, image: BoardImage) -> Finding:

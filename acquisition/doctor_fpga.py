@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ladderlab.acquisition import fpga
 from ladderlab.acquisition.bench import Bench
-from ladderlab.acquisition.doctor import FAILURES, Finding, Overheard, problem, unopened
+from ladderlab.acquisition.doctor import FAILURES, Finding, Overheard, problem, unanswered, unopened
+from ladderlab.acquisition.fpga import verify
+from ladderlab.acquisition.fpga_loading import bitstream_for, load_advice
 from ladderlab.acquisition.fpga_ports import FpgaPort, SerialFpga
 from ladderlab.targets.firmware.client import WrongFirmware
 from ladderlab.targets.firmware.simpleserial import LinkError
@@ -20,16 +21,10 @@ def check_fpga(bench: Bench, design: "Design", board: FpgaBoard) -> Iterator[Fin
     try:
         port = bench.fpga(board)
     except FAILURES as error:
-        missing = "pip install" in str(error)
-        port_name = bench.config.board.port
-        yield (
-            problem("board", "missing_driver", error)
-            if missing
-            else unopened("board", port_name, error)
-        )
+        yield unopened("board", bench.config.board.port, error)
         return
     try:
-        bitstream = fpga.bitstream_for(bench, design, board)
+        bitstream = bitstream_for(bench, design, board)
     except FAILURES as error:
         yield problem("image", "no_image", error)
         return
@@ -39,13 +34,13 @@ def check_fpga(bench: Bench, design: "Design", board: FpgaBoard) -> Iterator[Fin
     except FAILURES as error:
         yield problem("board", "not_loaded", error)
         return
-    advice = "" if bitstream else fpga.load_advice(design, board)
+    advice = "" if bitstream else load_advice(design, board)
     if silence := _greet(bench, port, advice):
         yield silence
         return
     yield Finding("board", "ok", f"{board.name} answers" + ", once loaded" * bool(bitstream))
     try:
-        fpga.verify(port, design)
+        verify(port, design)
     except WrongFirmware as error:
         remedy = (
             advice or "Name the campaign that [board] bitstream was built for, or build it anew"
@@ -58,19 +53,11 @@ def check_fpga(bench: Bench, design: "Design", board: FpgaBoard) -> Iterator[Fin
 
 
 def _greet(bench: Bench, port: FpgaPort, advice: str) -> Finding | None:
-    board, baud, line = port.board, bench.config.board.baud, None
+    board, line = port.board, None
     if isinstance(port, SerialFpga):
         port = SerialFpga(board, line := Overheard(port.link.stream), port.link.timeout)
     try:
         port.synchronize()
     except LinkError as error:
-        if baud and board.baud and abs(baud / board.baud - 1) > 0.03:
-            text = f"no answer at {baud} baud, and a {board.name} talks at {board.baud}"
-            return problem("board", "wrong_baud", text, "Remove baud from [board]")
-        clock = f"its clock of {board.clock_hz / 1e6:.3g} MHz"
-        remedy = f"Check its power, {clock} and its wires ({board.pins}). {advice}".rstrip(". ")
-        if line and line.received:
-            text = "the board sends bytes that are no answer: it has another clock or bitstream"
-            return problem("board", "garbled", text, remedy)
-        return problem("board", "silent", error, remedy)
+        return unanswered(bench, board, line, error, advice)
     return None

@@ -1,30 +1,26 @@
-"""A design on an FPGA board: loading it, and running it for the capture loop.
+"""Running a design on an FPGA board for the capture loop.
 
 Its cycles are known exactly, so a record needs a margin only for the error of the board's clock.
 """
 
 import hashlib
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ladderlab import InputError, TargetError
+from ladderlab import TargetError
 from ladderlab.acquisition.bench import Bench
-from ladderlab.acquisition.chipwhisperer import until
 from ladderlab.acquisition.fpga_ports import FpgaPort
-from ladderlab.acquisition.timing import IDLE_CYCLES, Run, Timing, longest_window
+from ladderlab.acquisition.polling import until
+from ladderlab.acquisition.timing import Run, Timing, longest_window, record_spans
 from ladderlab.curves.settings import Protection, Window
 from ladderlab.targets.firmware.client import WrongFirmware
 from ladderlab.targets.firmware.simpleserial import BadReply, LinkError, Silence
-from ladderlab.targets.fpga.boards import vivado
-from ladderlab.targets.fpga.boards.build import build, makes_bitstream
 from ladderlab.targets.fpga.boards.catalogue import GAP, PAUSE, TAIL, TAIL_SHARE, FpgaBoard
-from ladderlab.tracesets.samplemap import IDLE, MARGIN, SampleMap, Site, Span
+from ladderlab.tracesets.samplemap import SampleMap, Site
 
 if TYPE_CHECKING:
     from ladderlab.targets.fpga.client import Client, Link
@@ -32,9 +28,6 @@ if TYPE_CHECKING:
 
 # A record of 1.05 windows ends in the tail even if the clock is 5% fast: 1.125 / 1.05 > 1.05.
 CLOCK_MARGIN = 0.05
-SYNC_WORDS = {"ice40": "7eaa997e", "ecp5": "ffffbdb3", "xc7": "aa995566"}
-_LOADERS = {"ice40": "a ChipWhisperer", "ecp5": "openFPGALoader", "xc7": "a Husky"}
-_LARGEST_BITSTREAM = 1 << 24
 _USB_SECONDS = 1e-3  # for each request
 _FRAMING = 16  # bytes on the line for each request, besides its data
 
@@ -79,18 +72,12 @@ class FpgaOperation:
     def sample_map(self, samples: int, samples_per_cycle: float) -> SampleMap:
         """The simulation's map, stretched over a record that starts at the rising edge."""
         whole = self.design.sample_map(self.protection, self.window)
-
-        def sample_of(cycle: int) -> int:
-            return math.ceil((GAP + cycle) * samples_per_cycle)
-
-        spans = [Span(0, IDLE), Span(max(1, int(IDLE_CYCLES * samples_per_cycle)), MARGIN)]
-        spans += [span._replace(start=sample_of(span.start)) for span in whole.spans]
-        spans.append(Span(sample_of(len(whole)), MARGIN))
-        by_start = {span.start: span for span in spans if span.start < samples}
+        timed = (span._replace(start=GAP + span.start) for span in whole.spans)
+        spans = record_spans(timed, GAP + len(whole), samples, samples_per_cycle)
         cycles = (np.arange(samples) / samples_per_cycle).astype(np.int64) - GAP
         sites = np.pad(whole.site_index, 1, constant_values=len(whole.sites))
         site_index = sites[np.clip(cycles + 1, 0, len(sites) - 1)]
-        return SampleMap(tuple(by_start.values()), (*whole.sites, Site()), site_index)
+        return SampleMap(spans, (*whole.sites, Site()), site_index)
 
 
 def client_of(link: "Link", design: "Design") -> "Client":
@@ -114,75 +101,6 @@ def verify(port: FpgaPort, design: "Design") -> None:
     port.synchronize()
     with _objections_as(WrongFirmware):
         client_of(port, design).identify()
-
-
-def read_bitstream(path: Path, board: FpgaBoard) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_LARGEST_BITSTREAM + 1)
-    except OSError as error:
-        raise InputError(f"[board] bitstream: cannot read {path}: {error.strerror}") from None
-    if len(data) > _LARGEST_BITSTREAM or bytes.fromhex(SYNC_WORDS[board.family]) not in data[:4096]:
-        raise InputError(f"[board] bitstream: {path} is no bitstream for the {board.name}")
-    return data
-
-
-def bitstream_for(
-    bench: Bench, design: "Design", board: FpgaBoard, note: Callable[[str], None] = lambda _: None
-) -> bytes | None:
-    """What to load, unless the bench forbids that or nothing here can make and load it."""
-    if bench.virtual:
-        return bench.virtual.fpga(board).bitstream_of(design, note)
-    loads = bench.fpga(board).loads
-    if path := bench.config.board.bitstream:
-        if not loads:  # the digest could not tell it from another placement of the same design
-            raise InputError(
-                f"[board] bitstream: nothing here can load the {board.name}, which takes "
-                f"{_LOADERS[board.family]}. Load it by hand, and remove the key"
-            )
-        return read_bitstream(Path(path), board)
-    if not (loads and bench.config.board.flash and makes_bitstream(board)):
-        return None
-    built = build(design, board, note)
-    return (built.folder / str(built.image)).read_bytes()
-
-
-def load_advice(design: "Design", board: FpgaBoard) -> str:
-    scheme, variety = design.scheme.name, design.variety
-    options = {key: getattr(variety, key) for key in ("multipliers", "architecture", "width")}
-    options["cores"] = variety.cores > 1 and variety.cores
-    core = "".join(f" --core {key}={value}" for key, value in options.items() if value)
-    folder = f"build/{scheme}-{board.name}"
-    steps = [
-        f"ladderlab build {scheme} --on {variety.target}{core} --board {board.name} --out {folder}"
-    ]
-    if not makes_bitstream(board):
-        steps.append(f"in {folder}, on a computer with Vivado: {vivado.COMMAND}")
-    steps.append(board.loader.format(file=f"{folder}/{scheme}-{board.name}{board.suffix}"))
-    if board.family == "xc7":
-        steps[-1] += "\n  or name that file in [board] bitstream"
-    return "\n  ".join(["To load it:", *steps])
-
-
-def install(
-    bench: Bench, design: "Design", board: FpgaBoard, note: Callable[[str], None] = lambda _: None
-) -> None:
-    """Load `design` if anything here can, whatever the FPGA holds, and check that it has it."""
-    port = bench.fpga(board)
-    if bench.installed == (board.name, design.digest):
-        return
-    bench.installed = bench.user = None
-    if bitstream := bitstream_for(bench, design, board, note):
-        port.load(bitstream)
-    for attempt in range(3):
-        try:
-            verify(port, design)
-        except (LinkError, WrongFirmware) as error:
-            if attempt == 2 or isinstance(error, Silence | WrongFirmware):
-                raise TargetError(f"{error}. {load_advice(design, board)}") from error
-        else:
-            break
-    bench.installed = board.name, design.digest
 
 
 class FpgaDriver:

@@ -8,7 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ladderlab import TargetError
-from ladderlab.acquisition.chipwhisperer import CaptureDevice, until
+from ladderlab.acquisition.chipwhisperer import CaptureDevice
+from ladderlab.acquisition.polling import until
 from ladderlab.acquisition.ss2 import Ss2Link
 from ladderlab.targets.firmware.simpleserial import LinkError, Stream
 from ladderlab.targets.fpga.boards.catalogue import FpgaBoard
@@ -81,9 +82,8 @@ class SerialFpga(FpgaPort):
         self.link.synchronize()
 
     def load(self, bitstream: bytes) -> None:
-        self.link = Ss2Link(
-            self.link.stream, self.link.timeout
-        )  # out of step, as loading leaves it
+        # A new link is out of step, as loading leaves the line.
+        self.link = Ss2Link(self.link.stream, self.link.timeout)
         super().load(bitstream)
 
 

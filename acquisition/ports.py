@@ -11,6 +11,7 @@ from typing import Any
 import serial
 
 from ladderlab import InputError
+from ladderlab.acquisition.chipwhisperer import PROGRAMMERS, CaptureDevice
 from ladderlab.acquisition.config import Reset
 from ladderlab.targets.firmware.board_image import BoardImage
 from ladderlab.targets.firmware.simpleserial import LinkError, Stream
@@ -104,7 +105,7 @@ class SerialPort(Port):
 class ChipWhispererPort(Port):
     """The target port of a ChipWhisperer, whose owner closes it."""
 
-    def __init__(self, device: Any, baud: int) -> None:
+    def __init__(self, device: CaptureDevice, baud: int) -> None:
         self._device = device
         self.stream = device.serial(baud)
 
@@ -113,8 +114,6 @@ class ChipWhispererPort(Port):
         return True
 
     def flash(self, image: BoardImage) -> bool:
-        from ladderlab.acquisition.chipwhisperer import PROGRAMMERS
-
         if image.board.name not in PROGRAMMERS:
             return False
         with TemporaryDirectory() as folder:

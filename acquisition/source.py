@@ -5,13 +5,14 @@ class gets. Nothing is repeated for its amplitude. Classes are unknown here.
 """
 
 import math
+from collections.abc import Mapping
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from functools import cached_property
 from random import Random
 from threading import Event
 from time import monotonic
-from typing import Any
+from typing import Any, Protocol
 from zlib import crc32
 
 import numpy as np
@@ -20,7 +21,7 @@ from numpy.typing import NDArray
 from ladderlab import InputError, TargetError
 from ladderlab.acquisition import activity
 from ladderlab.acquisition.bench import Bench
-from ladderlab.acquisition.driver import Driver, FirmwareDriver
+from ladderlab.acquisition.firmware import FirmwareDriver, FirmwareOperation
 from ladderlab.acquisition.fpga import FpgaDriver, FpgaOperation
 from ladderlab.acquisition.ports import Unplugged
 from ladderlab.acquisition.scopes.base import (
@@ -31,7 +32,7 @@ from ladderlab.acquisition.scopes.base import (
     Setup,
     StaleRecord,
 )
-from ladderlab.acquisition.timing import IDLE_CYCLES, Operation, Run, run_of
+from ladderlab.acquisition.timing import IDLE_CYCLES, Run, Timing, run_of
 from ladderlab.targets.firmware.simpleserial import LinkError, Refused, Silence
 from ladderlab.tracesets.samplemap import SampleMap
 from ladderlab.tracesets.source import FAULTS, Inputs, Recording, Rows, TileSink
@@ -70,19 +71,41 @@ _KINDS = (
 _RETRIED = (ScopeFault, LinkError, Refused, WrongOutput)
 
 
+class BoardDriver(Protocol):
+    """One operation on a board that holds its image. A fault worth a retry is a LinkError."""
+
+    timing: Timing
+    margin: float  # by which the real window's length may differ from the modelled one
+    slowness: float
+    provenance: Mapping[str, Any]
+    reset_hint: str  # what would let `reset` succeed
+
+    def synchronize(self) -> None:
+        """Raises Silence unless the board answers."""
+
+    def reset(self) -> bool:
+        """Restart the board. False if nothing here can."""
+
+    def verify(self) -> None: ...
+
+    def configure(self) -> None: ...
+
+    def exchange(self, run: Run, timeout: float) -> bytes: ...
+
+
 class BenchSource:
     """Records one operation. Several may share a bench: each sets it up when its turn comes.
 
-    The board must hold the operation's image: see `Bench.install` and `fpga.install`.
+    The board must hold the operation's image: see `Bench.install` and `fpga_loading.install`.
     """
 
     concurrent = False
 
-    def __init__(self, bench: Bench, operation: Operation | FpgaOperation) -> None:
+    def __init__(self, bench: Bench, operation: FirmwareOperation | FpgaOperation) -> None:
         self.bench, self.operation = bench, operation
-        self.driver: Driver = (
+        self.driver: BoardDriver = (
             FirmwareDriver(bench, operation)
-            if isinstance(operation, Operation)
+            if isinstance(operation, FirmwareOperation)
             else FpgaDriver(bench, operation)
         )
         config, board, margin = bench.config.capture, operation.board, self.driver.margin

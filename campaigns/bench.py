@@ -10,10 +10,12 @@ from collections.abc import Callable
 from random import Random
 
 from ladderlab import InputError
-from ladderlab.acquisition import fpga
 from ladderlab.acquisition.bench import Bench
+from ladderlab.acquisition.firmware import FirmwareOperation
+from ladderlab.acquisition.fpga import FpgaOperation
+from ladderlab.acquisition.fpga_loading import install
 from ladderlab.acquisition.source import BenchSource
-from ladderlab.acquisition.timing import Operation, Run, run_of
+from ladderlab.acquisition.timing import Run, run_of
 from ladderlab.acquisition.virtual.probe import describe
 from ladderlab.analysis import Assessment
 from ladderlab.campaigns.bench_file import load_bench
@@ -48,30 +50,29 @@ def bench_source(bench: Bench, plan: Plan, progress: Progress | None = None) -> 
         )
     if campaign.target in FPGAS:
         operation = fpga_operation(bench, plan, note)
-        fpga.install(bench, operation.design, operation.board, note)
+        install(bench, operation.design, operation.board, note)
         return BenchSource(bench, operation)
     image = build_for_board(plan.scheme, bench.board_for(campaign.target), note)
     bench.install(image, note)
-    return BenchSource(bench, Operation(image, plan.protection, plan.window, run_of(plan.pilot, 0)))
+    pilot = run_of(plan.pilot, 0)
+    return BenchSource(bench, FirmwareOperation(image, plan.protection, plan.window, pilot))
 
 
 def fpga_operation(
     bench: Bench, plan: Plan, note: Callable[[str], None] | None = None
-) -> fpga.FpgaOperation:
+) -> FpgaOperation:
     campaign = plan.campaign
     if campaign.fpga and campaign.fpga.units:
         raise InputError("[fpga] units cannot be used on a bench, whose probe sees the whole chip")
     design = load_design(campaign.scheme, campaign.target, campaign.fpga, note)
     design.setting(plan.protection, plan.window)  # refuses what the core lacks, before any build
     pilot = run_of(plan.pilot, 0)
-    return fpga.FpgaOperation(
-        design, bench.fpga_board_for(design), plan.protection, plan.window, pilot
-    )
+    return FpgaOperation(design, bench.fpga_board_for(design), plan.protection, plan.window, pilot)
 
 
 def virtual_model(source: BenchSource) -> str | None:
     """How a virtual bench made this source's traces."""
-    virtual, gateware = source.bench.virtual, not isinstance(source.operation, Operation)
+    virtual, gateware = source.bench.virtual, not isinstance(source.operation, FirmwareOperation)
     return describe(virtual.model, gateware) if virtual else None
 
 
@@ -102,7 +103,7 @@ def on_bench(bench: Bench) -> Connect:
             caveats.append(_UNCHECKED)
         if source.samples_per_cycle < 0.99:
             caveats.append("the scope takes less than a sample a cycle, and may miss instructions")
-        if isinstance(operation, Operation):
+        if isinstance(operation, FirmwareOperation):
             factor = hex(operation.image.montgomery_factor)
             facts = {"word_bits": operation.image.word_bits, "montgomery_factor": factor}
         else:

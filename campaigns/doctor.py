@@ -15,9 +15,10 @@ from ladderlab.acquisition.config import BenchConfig
 from ladderlab.acquisition.doctor import FAILURES, Finding, problem
 from ladderlab.acquisition.doctor_devices import serial_ports, usb_instruments
 from ladderlab.acquisition.doctor_fpga import check_fpga
+from ladderlab.acquisition.firmware import FirmwareOperation
 from ladderlab.acquisition.fpga import FpgaOperation
 from ladderlab.acquisition.source import BenchSource
-from ladderlab.acquisition.timing import Operation, run_of
+from ladderlab.acquisition.timing import run_of
 from ladderlab.campaigns.bench import fpga_operation
 from ladderlab.campaigns.capture import record_checked
 from ladderlab.campaigns.inputs import Plan
@@ -176,11 +177,13 @@ def _board(
     if verified.status != "ok" or not scope_works:
         yield Finding("capture", "skipped", f"it needs the {'image' if scope_works else 'scope'}")
         return
-    operation = Operation(image, plan.protection, plan.window, run_of(plan.pilot, 0))
+    operation = FirmwareOperation(image, plan.protection, plan.window, run_of(plan.pilot, 0))
     yield from _capture(bench, plan, operation)
 
 
-def _capture(bench: Bench, plan: Plan, operation: Operation | FpgaOperation) -> Iterator[Finding]:
+def _capture(
+    bench: Bench, plan: Plan, operation: FirmwareOperation | FpgaOperation
+) -> Iterator[Finding]:
     try:
         source = BenchSource(bench, operation)
         runs = max(_FEWEST_RUNS, min(_RUNS, int(_SECONDS / source.seconds_per_run)))

@@ -11,6 +11,9 @@ from pydantic import BaseModel, ConfigDict
 from ladderlab import InputError, TargetError
 from ladderlab.tracesets.source import TraceFormat
 
+SAMPLES_PER_CYCLE = 8  # where a bench file gives no rate
+SHORTEST_PULSE = 8  # cycles; no window of the firmware's is nearly as short
+
 
 class ScopeFault(TargetError):
     """This capture is lost, but the next `arm` may work."""

@@ -10,7 +10,6 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -18,8 +17,10 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from ladderlab import InputError
-from ladderlab.acquisition.chipwhisperer import CaptureDevice, expect, until
+from ladderlab.acquisition.chipwhisperer import CaptureDevice, expect
+from ladderlab.acquisition.polling import until
 from ladderlab.acquisition.scopes.base import (
+    SHORTEST_PULSE,
     DoesNotFit,
     MissedTrigger,
     Request,
@@ -29,7 +30,6 @@ from ladderlab.acquisition.scopes.base import (
     Setup,
     StaleRecord,
 )
-from ladderlab.targets.firmware.simpleserial import Stream
 from ladderlab.tracesets.source import TraceFormat
 
 # As documented: a little under what the FPGAs report.
@@ -38,7 +38,6 @@ _FASTEST = {"Lite": 105e6, "Pro": 105e6, "Husky": 200e6, "Husky Plus": 250e6}
 _FASTEST_STREAM = {8: 20e6, 10: 10e6, 12: 13e6}  # by bits a sample
 _MOST_STREAMED = 60_000_000  # the library decodes a record through several copies in float64
 _GRAIN = 6  # a Husky stores 3 samples to a word, and sends 2 in 3 bytes
-_SHORTEST_PULSE = 8  # cycles; no window of the firmware's is nearly as short
 _HARMLESS = {"ADC clipped", "gain too low error", ""}
 _ARMED, _HAS_SAMPLES, _TRIGGER_NOW = 0x01, 0x02, 0x40  # two bits of the status, one of the settings
 
@@ -91,7 +90,7 @@ class _PulseCheck:
 
 
 class ChipWhisperer(Scope):
-    """Also the board's serial port, reset and programmer: see CaptureDevice."""
+    """Its `device` is also the board's clock, serial port, reset and programmer."""
 
     Config = ChipWhispererConfig
 
@@ -109,15 +108,6 @@ class ChipWhisperer(Scope):
         self._count = 0  # of records that are awaited
         self._unfinished = False  # the FPGA may be inside a capture
         self._records: NDArray[np.int16] | None = None
-
-    def serial(self, baud: int) -> Stream:
-        return self.device.serial(baud)
-
-    def reset_target(self) -> None:
-        self.device.reset_target()
-
-    def flash(self, hex_path: Path | str, board_name: str) -> None:
-        self.device.flash(hex_path, board_name)
 
     @property
     def _rate(self) -> float:
@@ -142,7 +132,7 @@ class ChipWhisperer(Scope):
             gain_db, firmware = float(scope.gain.db), scope.fw_version_str
         self._plan = plan
         self._pulses = _PulseCheck(
-            _SHORTEST_PULSE * multiple, self._config.trigger_slack, plan.spare
+            SHORTEST_PULSE * multiple, self._config.trigger_slack, plan.spare
         )
         span = 10 ** (-gain_db / 20)  # nominal: the library's ±0.5, taken as volts at the ADC
         codes = 1 << self._bits

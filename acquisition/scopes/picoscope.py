@@ -17,7 +17,10 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from ladderlab import InputError
+from ladderlab.acquisition.polling import until
 from ladderlab.acquisition.scopes.base import (
+    SAMPLES_PER_CYCLE,
+    SHORTEST_PULSE,
     DoesNotFit,
     MissedTrigger,
     Request,
@@ -31,10 +34,8 @@ from ladderlab.tracesets.source import TraceFormat
 
 _APIS = {"3000E": "psospa", "5000D": "ps5000a", "5000E": "psospa", "6000E": "ps6000a"}
 _RANGES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 20.0)  # in the SDK's order
-_SAMPLES_PER_CYCLE = 8  # by default
 _TRIGGER_RANGE = 5.0
 _HOST_SAMPLES = 1 << 26  # in one arming, unless a single record is longer
-_SHORTEST_PULSE = 8  # cycles; no window of the firmware's is nearly as short
 Channel = Literal["A", "B", "C", "D", "E", "F", "G", "H"]
 
 
@@ -75,6 +76,14 @@ class _Plan:
     shortest_pulse: int
 
 
+def library() -> Any:
+    try:
+        import pypicosdk
+    except ImportError:
+        raise InputError('a PicoScope needs: pip install ".[picoscope]"') from None
+    return pypicosdk
+
+
 def _number(channel: str) -> int:
     return ord(channel) - ord("A")
 
@@ -83,13 +92,9 @@ class PicoScope(Scope):
     Config = PicoScopeConfig
 
     def __init__(self, config: PicoScopeConfig) -> None:
-        try:
-            import pypicosdk
-        except ImportError:
-            raise InputError('a PicoScope needs: pip install ".[picoscope]"') from None
-        self._config, self._sdk, self._api = config, pypicosdk, _APIS[config.series]
+        self._config, self._sdk, self._api = config, library(), _APIS[config.series]
         # It has two classes of this name.
-        self._errors = pypicosdk.PicoSDKException, pypicosdk._exceptions.PicoSDKException
+        self._errors = self._sdk.PicoSDKException, self._sdk._exceptions.PicoSDKException
         self._serial_number = config.serial_number
         self._unit: Any = None
         self._plan: _Plan | None = None
@@ -202,7 +207,7 @@ class PicoScope(Scope):
         return Setup(layout, plan.before, plan.segments, settings, sees_false_triggers=True)
 
     def _plan_for(self, request: Request, unit: Any) -> _Plan:
-        wanted = self._config.sample_rate or _SAMPLES_PER_CYCLE * request.clock_hz
+        wanted = self._config.sample_rate or SAMPLES_PER_CYCLE * request.clock_hz
         timebase = unit.get_nearest_sampling_interval(1 / wanted)["timebase"]
 
         def divide(segments: int) -> tuple[float, int]:
@@ -232,7 +237,7 @@ class PicoScope(Scope):
         segments = min(request.segments, self._config.segments, most)
         while (room := divide(segments)[1]) < samples:  # each segment has some overhead
             segments = max(1, min(segments - 1, (segments + 1) * room // samples - 1))
-        shortest = min(int(_SHORTEST_PULSE * rate / request.clock_hz), after - 2)
+        shortest = min(int(SHORTEST_PULSE * rate / request.clock_hz), after - 2)
         return _Plan(timebase, rate, before, after, segments, shortest)
 
     def _set_memory(self, plan: _Plan) -> None:
@@ -277,10 +282,8 @@ class PicoScope(Scope):
         if not count or plan is None:
             raise StaleRecord("the PicoScope is not armed")
         with self._guard(ScopeFault, "during the capture") as unit:
-            deadline, record = time.monotonic() + timeout, plan.after / plan.rate
-            while unit.get_no_of_captures() < count and time.monotonic() < deadline:
-                time.sleep(0.001)
-            time.sleep(record)  # in case the spare segment is being filled
+            until(lambda: unit.get_no_of_captures() >= count, timeout)
+            time.sleep(plan.after / plan.rate)  # in case the spare segment is being filled
             unit.stop()
             if (seen := unit.get_no_of_captures()) != count:
                 came = f"more than {count}" if seen > count else f"{seen} of {count}"

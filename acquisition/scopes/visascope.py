@@ -3,7 +3,7 @@
 import math
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
 
@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from ladderlab import InputError
+from ladderlab.acquisition.polling import until
 from ladderlab.acquisition.scopes.base import (
+    SAMPLES_PER_CYCLE,
     DoesNotFit,
     MissedTrigger,
     Request,
@@ -25,7 +27,6 @@ from ladderlab.acquisition.scopes.base import (
 from ladderlab.acquisition.scopes.visa import NUMBER, Link
 from ladderlab.acquisition.scopes.visarecords import GapCheck, Layout, Records
 
-SAMPLES_PER_CYCLE = 8
 FEWEST_SAMPLES = 64  # enough noise to tell two records apart
 TURNAROUND = 5e-3  # seconds between two runs, at least: about 115 bytes at 230,400 baud
 ROUNDING = 1 - 1e-4  # of numbers that a scope prints
@@ -61,17 +62,6 @@ def round_up(value: float) -> float:
     """To the next of 1, 2, 5, 10, 20…"""
     power = math.floor(math.log10(value))
     return next(v for n in (1, 2, 5, 10) if (v := float(f"{n}e{power}")) >= value * (1 - 1e-9))
-
-
-def poll(done: Callable[[], bool], timeout: float) -> bool:
-    began = time.monotonic()
-    while True:
-        waited = time.monotonic() - began  # taken first, so a stalled host still has a last look
-        if done():
-            return True
-        if waited > timeout:
-            return False
-        time.sleep(min(waited / 50, 0.02))
 
 
 class VisaScope(Scope):
@@ -330,11 +320,11 @@ class VisaScope(Scope):
     def _arm(self, count: int) -> None:
         self._count = count
         self._start(count)
-        if not poll(self._ready, self.config.timeout + self._duration):
+        if not until(self._ready, self.config.timeout + self._duration):
             raise ScopeFault("the scope did not arm, or triggered before the target ran")
 
     def _finish(self, count: int, timeout: float) -> int:
-        arrived = poll(lambda: self._acquired() >= count, timeout)
+        arrived = until(lambda: self._acquired() >= count, timeout)
         if not arrived:  # and not stopped: it might then count its last sequence's segments
             return min(self._acquired(), count - 1)
         if self.slots == 1:

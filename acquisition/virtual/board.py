@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from ladderlab import TargetError
 from ladderlab.acquisition.config import VirtualConfig
+from ladderlab.acquisition.firmware import cycles_of
 from ladderlab.acquisition.ports import SerialPort
-from ladderlab.acquisition.timing import IDLE_CYCLES, cycles_of
+from ladderlab.acquisition.timing import IDLE_CYCLES
 from ladderlab.acquisition.virtual.probe import ProbePulse
 from ladderlab.acquisition.virtual.quick import MOST_WRITTEN, QuickBoard
-from ladderlab.acquisition.virtual.wiring import Cables, Faults
+from ladderlab.acquisition.virtual.wiring import Cables, Faults, NoisyLine
 from ladderlab.simulation.boards import EmulatedBoard
 from ladderlab.simulation.engine import Probe, Weights
 from ladderlab.simulation.lanes import rows
@@ -51,7 +52,7 @@ class VirtualBoard:
         self._rose = self._fell = 0  # cycles
         self._offset = 0.0
         self._hung = self._unplug = self._closed = False
-        self._spoil_in = -1  # transfers until one is damaged
+        self._noise = NoisyLine(self._rng)
         self.emulated: EmulatedBoard | None = None
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"socket://127.0.0.1:{self._listener.getsockname()[1]}"
@@ -99,20 +100,12 @@ class VirtualBoard:
                 with line, self._watching(line) as selector, suppress(ConnectionError):
                     while self._readable(line, selector) and (request := line.recv(MOST_WRITTEN)):
                         with self._lock:
-                            reply = self._answer(self._carried(request))
+                            reply = self._answer(self._noise.carried(request))
                         if self._unplug:  # its power comes by the same cable
                             self._unplug = False
                             self.reset()
                             break
-                        line.sendall(self._carried(reply))
-
-    def _carried(self, data: bytes) -> bytes:
-        self._spoil_in -= bool(data)
-        if self._spoil_in or not data:
-            return data
-        spoilt = bytearray(data)
-        spoilt[self._rng.randrange(len(data))] ^= 1 << self._rng.randrange(8)
-        return bytes(spoilt)
+                        line.sendall(self._noise.carried(reply))
 
     def _answer(self, request: bytes) -> bytes:
         board = self.emulated
@@ -145,7 +138,7 @@ class VirtualBoard:
             for address in *range(state, state + size, size // 4), symbols["lab_output"].address:
                 machine.write(address, machine.read(address, 1) ^ np.uint8(1))
         if strikes("serial_error"):
-            self._spoil_in = self._rng.randint(1, 10)
+            self._noise.spoil()
         self._hung, self._unplug = strikes("hang"), strikes("unplug")
 
     def _empty_probe(self) -> None:

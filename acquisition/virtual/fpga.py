@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ladderlab.acquisition.config import VirtualConfig
+from ladderlab.acquisition.config import BAUD_TOLERANCE, VirtualConfig
 from ladderlab.acquisition.cw305 import Cw305Port
-from ladderlab.acquisition.fpga import SYNC_WORDS, client_of
+from ladderlab.acquisition.fpga import client_of
+from ladderlab.acquisition.fpga_loading import SYNC_WORDS
 from ladderlab.acquisition.fpga_ports import SerialFpga
 from ladderlab.acquisition.ports import Unplugged
 from ladderlab.acquisition.ss2 import Ss2Link
 from ladderlab.acquisition.virtual.fpga_pins import SerialPins, UsbPins, model_of
 from ladderlab.acquisition.virtual.probe import CENTRE, ProbePulse
-from ladderlab.acquisition.virtual.wiring import Cables, Faults
+from ladderlab.acquisition.virtual.wiring import Cables, Faults, NoisyLine
 from ladderlab.curves.settings import Protection, Window
 from ladderlab.simulation.rtl.simulator import Words
 from ladderlab.targets.fpga.boards.catalogue import FpgaBoard
@@ -23,8 +24,6 @@ from ladderlab.targets.fpga.registers import BYTE_BITS, Register
 
 if TYPE_CHECKING:
     from ladderlab.targets.fpga.design import Design
-
-_BAUD_TOLERANCE = 0.03
 
 
 class VirtualFpga:
@@ -46,7 +45,7 @@ class VirtualFpga:
         self._scale = 1.0
         self.pins: SerialPins | UsbPins | None = None
         self.unplugged = self.repeated = False
-        self.spoil_in = -1  # transfers until one is damaged
+        self.line = NoisyLine(self._rng)
 
     def bitstream_of(self, design: "Design", note: Callable[[str], None] = lambda _: None) -> bytes:
         """Bytes that stand for a design's bitstream, which is not built for a twin."""
@@ -80,10 +79,8 @@ class VirtualFpga:
         return self.pins is not None
 
     def _pulse(self, high: int, toggles: Words) -> None:
-        levels, clock = (
-            toggles.astype(np.float32) * self._scale,
-            self.kind.clock_hz / self._model.pace,
-        )
+        levels = toggles.astype(np.float32) * self._scale
+        clock = self.kind.clock_hz / self._model.pace
         pulse = ProbePulse(
             seconds=high / clock,
             levels=levels,
@@ -96,18 +93,10 @@ class VirtualFpga:
         )
         self._cables.scope(pulse)
         if self.faults.strikes("serial_error"):
-            self.spoil_in = self._rng.randint(1, 10)
+            self.line.spoil()
         self.unplugged = self.faults.strikes("unplug")
         if self.faults.strikes("hang") or self.unplugged:  # its configuration is gone
             self.pins = None
-
-    def carried(self, data: bytes) -> bytes:
-        self.spoil_in -= bool(data)
-        if self.spoil_in or not data:
-            return data
-        spoilt = bytearray(data)
-        spoilt[self._rng.randrange(len(data))] ^= 1 << self._rng.randrange(8)
-        return bytes(spoilt)
 
 
 class _Bus:
@@ -143,7 +132,7 @@ class Uart:
     def __init__(self, fpga: VirtualFpga, baud: int | None = None) -> None:
         self.fpga = fpga
         self.timeout: float | None = 1.0
-        self._in_tune = abs((baud or fpga.kind.baud) / fpga.kind.baud - 1) <= _BAUD_TOLERANCE
+        self._in_tune = abs((baud or fpga.kind.baud) / fpga.kind.baud - 1) <= BAUD_TOLERANCE
 
     def _pins(self) -> SerialPins | None:
         if self.fpga.unplugged:
@@ -153,13 +142,13 @@ class Uart:
 
     def write(self, data: bytes, /) -> None:
         if pins := self._pins():
-            pins.write(self.fpga.carried(data))
+            pins.write(self.fpga.line.carried(data))
 
     def read(self, size: int, /) -> bytes:
         if not (pins := self._pins()):
             return b""
         pins.timeout = self.timeout
-        return self.fpga.carried(pins.read(size))
+        return self.fpga.line.carried(pins.read(size))
 
     def run(self, seconds: float) -> None:
         if pins := self._pins():

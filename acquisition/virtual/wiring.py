@@ -44,3 +44,21 @@ class Faults:
     def uniform(self, most: float) -> float:
         with self._lock:
             return self._rng.uniform(0, most)
+
+
+class NoisyLine:
+    """A serial line that, once it is spoilt, flips a bit in one of its next ten transfers."""
+
+    def __init__(self, rng: Random) -> None:
+        self._rng, self._left = rng, -1
+
+    def spoil(self) -> None:
+        self._left = self._rng.randint(1, 10)
+
+    def carried(self, data: bytes) -> bytes:
+        self._left -= bool(data)
+        if self._left or not data:
+            return data
+        spoilt = bytearray(data)
+        spoilt[self._rng.randrange(len(data))] ^= 1 << self._rng.randrange(8)
+        return bytes(spoilt)

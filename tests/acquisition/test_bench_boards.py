@@ -10,8 +10,9 @@ import pytest
 from ladderlab import InputError, TargetError
 from ladderlab.acquisition.bench import Bench
 from ladderlab.acquisition.config import BenchConfig, BoardConfig, VirtualConfig
+from ladderlab.acquisition.firmware import FirmwareOperation, configure, cycles_of
 from ladderlab.acquisition.ports import SerialPort, Unplugged
-from ladderlab.acquisition.timing import IDLE_CYCLES, Operation, configure, cycles_of
+from ladderlab.acquisition.timing import IDLE_CYCLES
 from ladderlab.acquisition.virtual.board import VirtualBoard
 from ladderlab.acquisition.virtual.probe import ProbePulse, coupling
 from ladderlab.acquisition.virtual.scopes import virtual_scope
@@ -45,7 +46,7 @@ def draw(seed, protection=RPC):
 def test_a_record_holds_the_window_and_otherwise_nothing_of_the_inputs(name, window):
     image, cables, pulses = build_for_board(X25519, BOARDS[name]), Cables(), []
     operation, cables.scope = (
-        Operation(image, Protection(), window, draw(0, Protection())),
+        FirmwareOperation(image, Protection(), window, draw(0, Protection())),
         pulses.append,
     )
     timing, board = operation.timing(), VirtualBoard(VirtualConfig(), cables, Faults())
@@ -89,7 +90,7 @@ def test_the_instructions_cycles_add_up_to_the_emulators(name):
         edges.append(int(machine.cursor["cycles"]))
 
     board.on_trigger = trigger
-    configure(client, Operation(image, RPC, Window(), draw(0)).settings, 0)
+    configure(client, FirmwareOperation(image, RPC, Window(), draw(0)).settings, 0)
     client.exchange(*draw(0), 10)
     path = probe.sites[: machine.cursor["samples"]]
     assert cycles_of(machine.program, path).sum() == edges[1] - edges[0]

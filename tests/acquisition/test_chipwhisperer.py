@@ -190,7 +190,7 @@ def test_an_abandoned_arming_leaves_nothing_behind(rig, model, wanted):
             bench.cables.scope(Tone(-0.2))
         bench.check(setup, *[0.0, 0.1, 0.2, 0.3][: setup.segments])
     bench.scope.arm(1)
-    bench.scope.reset_target()
+    bench.scope.device.reset_target()
     bench.scope.arm(1)
     bench.scope.close()
     assert threading.active_count() <= threads

@@ -9,7 +9,6 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from importlib import import_module
 from threading import RLock
 from types import SimpleNamespace
 from typing import Any
@@ -19,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
+from ladderlab.acquisition.scopes.picoscope import library
 from ladderlab.acquisition.virtual.wiring import Cables, Faults, Pulse
 
 SERIAL_NUMBER = "virtual"
@@ -323,11 +323,7 @@ def plug_in(
     """While this lasts, pypicosdk loads this in the place of any native driver."""
     if model not in MODELS:
         raise InputError(f"there is no virtual PicoScope {model!r}; there are {', '.join(MODELS)}")
-    try:
-        base = import_module("pypicosdk.base")
-    except ImportError:
-        raise InputError('a PicoScope needs: pip install ".[picoscope]"') from None
-    native = Native(MODELS[model], faults, memory)
+    base, native = library().base, Native(MODELS[model], faults, memory)
 
     def load(path: str) -> Native:
         if native.model.api not in path:
