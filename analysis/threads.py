@@ -3,9 +3,15 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
 from itertools import pairwise
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
 
 _PER_THREAD = 1 << 21  # values that are worth starting a thread for
+_libraries = cache(ThreadpoolController)  # finding them takes longer than an attack's step
 
 
 def usable_cores() -> int:
@@ -24,3 +30,9 @@ def by_columns(work: Callable[[int, int], object], columns: int, cost: int) -> N
         return
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(lambda part: work(part.start, part.stop), split_work(columns, threads)))
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Thousands of small matrix products are faster on one thread, on a busy computer by far."""
+    limit: AbstractContextManager[Any] = _libraries().limit(limits=1, user_api="blas")
+    return limit

@@ -3,18 +3,17 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import ThreadpoolController
 
 from ladderlab import InputError
 from ladderlab.analysis.attacks.intermediates import Ladders, Words, example_step
 from ladderlab.analysis.attacks.stepstore import StepStore
 from ladderlab.analysis.attacks.view import Part, View
 from ladderlab.analysis.cpa import Cpa, CpaResult
+from ladderlab.analysis.threads import one_blas_thread
 
 Model = Callable[[NDArray[Any]], NDArray[Any]]  # from `Words.leaks` to what is correlated
 State = list[Ladders]  # one for each batch of traces
@@ -133,15 +132,11 @@ class _Sums:
         return [*earlier, sums]
 
 
-_libraries = cache(ThreadpoolController)  # finding them takes longer than a step
-
-
 def _sum(part: Part, kept: NDArray[np.bool_], model: Model, *question: Any) -> list[list[Cpa]]:
     if "sums" not in part.held:
         part.held["sums"] = _Sums(part.view, kept, model)
     sums: _Sums = part.held["sums"]
-    # Thousands of small matrix products are faster on one thread.
-    with _libraries().limit(limits=1, user_api="blas"):
+    with one_blas_thread():  # the part may be a worker's
         return sums.at(*question)
 
 

@@ -14,6 +14,7 @@ from ladderlab.analysis.attacks.result import Guess, Result
 from ladderlab.analysis.attacks.search import conclude
 from ladderlab.analysis.attacks.view import View, as_trace_set, open_view
 from ladderlab.analysis.preprocessing import parse
+from ladderlab.analysis.threads import one_blas_thread
 
 
 class Method(NamedTuple):
@@ -83,7 +84,8 @@ def attack(method: str, file: File, options: Options | None = None) -> Result:
     _check_memory(method, open_view(traces, quick), options)  # before any trace is read
     view = open_view(traces, options)
     module = import_module(f"{__package__}.{method.replace('-', '_')}")
-    guess: Guess = module.attack(view, options)
+    with one_blas_thread():
+        guess: Guess = module.attack(view, options)
     result = conclude(method, view, guess, options.search)
     if result.status == "failed" and (fault := view.fault()):
         raise InputError(

@@ -11,7 +11,6 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtr
-from threadpoolctl import threadpool_limits
 
 from ladderlab import InputError
 from ladderlab.analysis.attacks.intermediates import Words
@@ -38,6 +37,8 @@ def attack(view: View, options: Options) -> Guess:
     scheme, steps, oracle = view.scheme, list(view.steps), options.oracle
     campaign = 'let a campaign choose the inputs, with attacks = ["zero-value"]'
     if (point := scheme.zero_value_point()) is None:
+        if scheme.point_with_zero_at(3) is None:
+            raise InputError(f"no point is known that makes an intermediate of {scheme.name} 0")
         if oracle is None:
             raise InputError(
                 f"{view.name} lacks chosen points, which for {scheme.name} depend on the bits "
@@ -107,8 +108,7 @@ def _from_one_point(view: View, point: bytes) -> Guess:
     steps = np.asarray(sum(runs), np.float32)
     # Of the ways in which these samples split the steps, the swap's is the one that lowers the
     # operations with more zeros and raises those with fewer.
-    with threadpool_limits(1, "blas"):  # many small products are faster on one thread
-        splits = find_splits(steps)
+    splits = find_splits(steps)
     if view.gateware:  # there operations overlap, and their signs cancel
         split = max(splits, key=lambda found: (found.clear, not objection(found), found.extent))
     else:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from ladderlab import InputError
@@ -109,7 +110,10 @@ def _period(trace: Array, steps: int, length: int | None) -> tuple[int, int]:
 
 
 def _cut(trace: Array, starts: Array, length: int) -> Array:
-    return matching.windows(np.broadcast_to(trace, (len(starts), len(trace))), starts, length)
+    """As `matching.windows` of one trace, which is padded once and not once for each start."""
+    first = starts.min(keepdims=True)
+    (span,) = matching.windows(trace[None], first, int(np.ptp(starts)) + length)
+    return np.asarray(sliding_window_view(span, length)[starts - first])
 
 
 def _without_clock(trace: Array) -> tuple[Array, int]:

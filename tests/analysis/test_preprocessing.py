@@ -162,6 +162,16 @@ def test_unequal_steps_are_found_and_split_into_rows_with_their_metadata(rng):
     assert abs(found - starts).max() <= 10
 
 
+def test_finding_many_steps_takes_memory_for_a_few_traces(rng):
+    traces = np.tile(rng.normal(size=200), (3, 300)) + rng.normal(0, 0.5, (3, 60_000))
+    parse(["segment:12"]).apply(trace_set(drifting(rng, 9, 12)[0]))  # loads the modules
+    tracemalloc.start()
+    parse(["segment:300"]).apply(trace_set(traces))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 40 * traces[0].nbytes  # a copy for each step would be 150
+
+
 def test_steps_under_a_strong_drifting_clock(rng):
     power = np.r_[rng.normal(size=500), np.tile(rng.normal(size=400), 10), rng.normal(size=700)]
     cycles = np.arange(19_000) / 3.7 * (1 + np.array([[-2e-4], [0], [3e-4]]))
@@ -188,7 +198,9 @@ def test_simulated_steps_with_the_map_hidden(tmp_path, monkeypatch, scheme, step
     found = made.sample_map.step_starts()
     found = {step: start + max(0, made.record[0]["first_sample"]) for step, start in found.items()}
     assert list(found) == list(true)
-    assert max(abs(found[step] - true[step]) for step in true) <= 8
+    error = max(abs(found[step] - true[step]) for step in true)
+    print(f"{scheme}: {len(true)} steps of {made.record[0]['period']} samples, off by {error}")
+    assert error <= 8
     assert made.sample_map.locate(20) == {"region": "ladder", "step": 0}
 
 
@@ -198,6 +210,7 @@ def test_measured_steps_of_p256(shared_data):
     cycles = np.load(shared_data / "traces/p256_fpga/ecc_cycles.npy")
     made = parse(["segment:steps=256,split=yes"]).apply(traces)
     offset, trace = made.record[0]["first_sample"] - cycles[0], whole(traces)[0]
+    print(f"P-256: 256 steps of {made.samples} samples, off by {offset}")
     assert abs(offset) < 21  # half a percent of a step
     assert (whole(made) == trace[cycles[:, None] + offset + np.arange(4204)]).all()
 

@@ -78,6 +78,12 @@ def test_a_whole_kummer_key(emulated):
     assert (result.status, marks.right) == ("recovered", 250)
 
 
+def test_a_scheme_with_no_such_point_is_refused(modelled, monkeypatch):
+    monkeypatch.setattr(type(scheme_named("x25519")), "zero_value_point", lambda _: None)
+    with pytest.raises(InputError, match="no point is known"):
+        attack("zero-value", modelled("x25519", 2, 1), Options(oracle=pytest.fail))
+
+
 @pytest.mark.parametrize(
     ("name", "message"), [("x25519", "lacks a trace of the zero"), ("kummer", "lacks chosen")]
 )
