@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import unicorn
+from timing import best_times
 from unicorn import arm_const
 from unicorn.unicorn_py3.unicorn import uclib
 
@@ -22,7 +23,8 @@ from ladderlab.simulation.lanes import LANES, rows
 from ladderlab.simulation.machine import Machine
 from ladderlab.simulation.models import LeakageModel, ScopeModel
 from ladderlab.simulation.program import Program
-from ladderlab.simulation.source import TILE, fixed_point
+from ladderlab.simulation.scope import TILE
+from ladderlab.simulation.source import integer_weights
 from ladderlab.targets.firmware import build
 from ladderlab.targets.firmware.cpus import CORTEX_M4
 from ladderlab.targets.firmware.image import Image
@@ -51,17 +53,12 @@ def compiled(folder):
 
 
 def seconds(function):
-    times = []
-    for _ in range(5):
-        start = time.thread_time()
-        function()
-        times.append(time.thread_time() - start)
-    return min(times)
+    return best_times([function], 5, time.thread_time)[0]
 
 
 def ours(image, function):
     machine = Machine(Program.of(image), RAM, bytes(STACK - RAM), pilot=LANES - 1)
-    weights = fixed_point(LeakageModel(), ScopeModel())
+    weights = integer_weights(LeakageModel(), ScopeModel())
     machine.probe = Probe(rows(TILE), np.zeros(TILE, np.uint32), weights, np.zeros(TILE, np.uint64))
 
     def empty():

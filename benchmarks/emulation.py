@@ -10,12 +10,12 @@ import json
 import resource
 import subprocess
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rainbow import HammingDistance, HammingWeight, TraceConfig
 from rainbow.generics import rainbow_cortexm
+from timing import best_times
 
 from ladderlab.campaigns import load
 from ladderlab.campaigns.inputs import Plan
@@ -27,12 +27,7 @@ from ladderlab.targets.firmware.settings import pack_settings
 
 
 def best(function, repeats=3):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return best_times([function], repeats)[0]
 
 
 def rainbow_rate(plan):

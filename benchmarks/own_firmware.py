@@ -1,6 +1,6 @@
 """A user's ELF beside our own firmware, wholly diverged code beside Unicorn, and memory.
 
-    uv run python benchmarks/own_firmware.py
+    uv run python benchmarks/own_firmware.py [memory] [constant_time] [diverged]
 
 It needs arm-none-eabi-gcc. Rates are of one core, in CPU time.
 """
@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 import numba
 import numpy as np
 import unicorn
+from timing import best_times
 from unicorn import arm_const
 from unicorn.unicorn_py3.unicorn import uclib
 
@@ -56,14 +57,10 @@ void chain(fe out, const fe secret, int count) { while (count--) mul(out, secret
 
 
 def rates(runs, repeats=15):
-    """The best of each. They take turns, so that other load on the computer meets all alike."""
-    best = dict.fromkeys(runs, 0.0)
-    for _ in range(repeats):
-        for name, run in runs.items():
-            start = time.process_time()
-            work = run()
-            best[name] = max(best[name], work / (time.process_time() - start))
-    return best
+    """Each run returns how much work it did."""
+    work = np.array([run() for run in runs.values()])
+    seconds = best_times(list(runs.values()), repeats, time.process_time)
+    return dict(zip(runs, work / seconds, strict=True))
 
 
 def campaign_file(folder, elf, function, arguments, top="", table=""):

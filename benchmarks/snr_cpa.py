@@ -14,7 +14,8 @@ import numpy as np
 import scared
 from scalib.attacks import Cpa as ScalibCpa
 from scalib.metrics import SNR as ScalibSnr
-from ttest import best_times, noise
+from timing import best_times
+from ttest import noise
 
 from ladderlab import analysis
 from ladderlab.analysis.preprocessing import parse

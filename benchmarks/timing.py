@@ -5,11 +5,11 @@ import time
 import numpy as np
 
 
-def best_times(functions, repeats):
+def best_times(functions, repeats, clock=time.perf_counter):
     """The functions take turns, so that a busy moment does not fall on one of them alone."""
     times = np.empty((repeats, len(functions)))
     for repeat, index in np.ndindex(times.shape):
-        start = time.perf_counter()
+        start = clock()
         functions[index]()
-        times[repeat, index] = time.perf_counter() - start
+        times[repeat, index] = clock() - start
     return times.min(axis=0)
