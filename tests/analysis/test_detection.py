@@ -191,4 +191,5 @@ def test_false_alarms(rng, null, counts):
         pairs = bivariate_ttest(traces, groups, 6, alpha=0.9985)
         alarms += chi.leaking.sum(), pairs.leaking.sum()
         tests += 2000, pairs.pairs
+    print(f"{null}, {counts}: χ² {alarms[0]:.0f}, bivariate {alarms[1]:.0f} false alarms")
     assert (alarms <= stats.poisson.isf(1e-3, 1e-4 * tests)).all(), alarms
