@@ -126,12 +126,13 @@ def run_group(
     probe: Probe,
     taint: Taint | None,
     paths: Paths,
-    countdowns: NDArray[np.int64],
+    armed: NDArray[np.bool_],
     cursors: Any,
     limit: int,
 ) -> Stop:
     """Run until `limit` instructions are done in all, or until something needs the host.
 
+    `armed` says which breakpoints stop it.
     None for `taint` compiles to a faster loop, for a plain program while no lane waits.
     """
     cursor, w, ram = cursors[0], cursors[0], memory.ram
@@ -289,10 +290,9 @@ def run_group(
                 leak = leak + weight(get(registers, op.d) ^ a) * w.operand_distance
         elif taint is not None and kind == Kind.BREAK:
             i += 1
-            if countdowns[op.imm] == 1:
+            if armed[op.imm]:
                 stop = Stop.BREAK
                 break
-            countdowns[op.imm] -= piloted  # 0 and below is off
             continue
         elif taint is not None and (kind == Kind.TICK or kind == Kind.REFILL):
             i += 1
@@ -367,14 +367,14 @@ def run_groups(
     probe: Probe,
     taint: Taint,
     paths: Paths,
-    countdowns: NDArray[np.int64],
+    armed: NDArray[np.bool_],
     cursors: Any,
     limit: int,
 ) -> Stop:
     """`run_group`, for one group of lanes after another."""
     while True:
         stop = run_group(
-            code, entries, registers, memory, probe, taint, paths, countdowns, cursors, limit
+            code, entries, registers, memory, probe, taint, paths, armed, cursors, limit
         )
         cursor = cursors[0]
         op, ways = code[max(cursor.micro, 0)], splat(cursor.pc)

@@ -33,6 +33,7 @@ _SLICE = 1 << 24  # instructions between looks at Ctrl-C
 _WIDEST_PUSH = 128  # bytes
 
 Handler = Callable[[], None]
+Lanes = NDArray[np.intp]
 
 
 class Peripherals(Protocol):
@@ -75,7 +76,7 @@ class Machine:
         self.on_full: Handler = lambda: None  # empties the probe
         self.taint = Taint(rows(0), np.zeros((NOTES, 2 + CALLERS), np.int64))
         self._notes: dict[tuple[int, ...], int] = {}
-        self._countdowns = np.zeros(len(program.stops), np.int64)
+        self._armed = np.zeros(len(program.stops), bool)
         self._handlers: dict[int | None, Handler] = {}  # by breakpoint; None is the return's
         self._cursors = np.zeros(1, CURSOR)
         self.cursor: Any = self._cursors[0]
@@ -86,7 +87,7 @@ class Machine:
         """The first RAM, and no breakpoints or labels."""
         self._collect_notes()
         self.memory.ram[:] = self._initial
-        for array in self._file, self._cursors, self._countdowns, self.taint.ram:
+        for array in self._file, self._cursors, self._armed, self.taint.ram:
             array.fill(0)
         self.registers[[ONE, Z]], self.registers[ACTIVE] = 1, 0xFFFF_FFFF
         if self.pilot is not None:
@@ -101,7 +102,7 @@ class Machine:
         self._initial = self.memory.ram[:, [self.pilot or 0]]
 
     @property
-    def lanes(self) -> NDArray[np.intp]:
+    def lanes(self) -> Lanes:
         """Those that do not wait."""
         return np.flatnonzero(self.registers[ACTIVE])
 
@@ -134,17 +135,18 @@ class Machine:
         words, part = self._bytes(address, size)
         return self.memory.ram[words].T.copy().view(np.uint8)[:, part]
 
-    def _write(self, ram: NDArray[np.uint32], address: int, data: Rows) -> None:
+    def _write(self, ram: NDArray[np.uint32], address: int, data: Rows, only: Lanes | None) -> None:
         words, part = self._bytes(address, data.shape[-1])
         by_lane = ram[words].T.copy()
         by_lane.view(np.uint8)[:, part] = data
-        lanes = slice(None) if self.cursor["lead"] < 0 else self.lanes
+        running = slice(None) if self.cursor["lead"] < 0 else self.lanes
+        lanes = running if only is None else only
         ram[words, lanes] = by_lane[lanes].T
 
-    def write(self, address: int, data: Rows | bytes) -> None:
-        """[lane, byte], or the same bytes in every lane."""
+    def write(self, address: int, data: Rows | bytes, only: Lanes | None = None) -> None:
+        """[lane, byte], or the same bytes for every lane; to all that run, or to `only`."""
         data = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else data
-        self._write(self.memory.ram, address, data)
+        self._write(self.memory.ram, address, data, only)
 
     def set_register(self, register: int, values: Any, labels: int = 0) -> None:
         """One value, or one for each of all LANES."""
@@ -206,11 +208,11 @@ class Machine:
 
     # Breakpoints. A handler may raise: the machine can then run on.
 
-    def break_at(self, address: int, handler: Handler | None, skip: int = 0) -> None:
+    def break_at(self, address: int, handler: Handler | None) -> None:
         """Call `handler` before the instruction at one of the program's stops, whichever lanes
-        come, once the pilot has passed it `skip` times. None clears it."""
+        come. None clears it."""
         index = self.program.stops[address & ~1]
-        self._countdowns[index] = skip + 1 if handler else 0
+        self._armed[index] = handler is not None
         if handler:
             self._handlers[index] = handler
 
@@ -231,9 +233,9 @@ class Machine:
         self.track()
         self.taint = Taint(self.taint.ram, self.taint.notes, VARIED - 1, in_addresses)
 
-    def label(self, address: int, size: int, labels: int) -> None:
+    def label(self, address: int, size: int, labels: int, only: Lanes | None = None) -> None:
         if len(self.taint.ram):
-            self._write(self.taint.ram, address, np.full(size, labels, np.uint8))
+            self._write(self.taint.ram, address, np.full(size, labels, np.uint8), only)
 
     def _collect_notes(self) -> None:
         if self.cursor["notes"]:
@@ -289,7 +291,7 @@ class Machine:
         """One run of the engine, and whatever it stopped for. True at the function's return."""
         (code, entries, lasting), cursor = self.program.snapshot(), self.cursor
         file, memory, probe = self._file, self.memory, self.probe
-        control: Any = self._paths, self._countdowns, self._cursors, limit
+        control: Any = self._paths, self._armed, self._cursors, limit
         stop = None
         if self.program.plain and cursor["lead"] < 0 and not len(self.taint.ram):
             stop = run_group(code, entries, file, memory, probe, None, *control)

@@ -11,18 +11,27 @@ from ladderlab.simulation.program import Program
 from ladderlab.targets.firmware.image import Image
 from ladderlab.tracesets.samplemap import SampleMap, Site, Span
 
+_CHUNK = 1 << 18  # samples at a time, so that a long path needs no second copy
+
+
+def number_sites(program: Program, path: NDArray[np.uint32]) -> tuple[Site, ...]:
+    """The sites that `path` passes. Its numbers change from the program's to places in these."""
+    numbers: dict[Site, int] = {}  # blocks overlap, so the program may hold one site twice
+    known = np.full(int(path.max()) + 1, -1)
+    for start in range(0, len(path), _CHUNK):
+        part = path[start : start + _CHUNK]
+        for index in np.unique(part[known[part] < 0]).tolist():
+            known[index] = numbers.setdefault(program.site(index), len(numbers))
+        part[:] = known[part]
+    return tuple(numbers)
+
 
 def map_samples(
     image: Image, program: Program, path: NDArray[np.uint32], window: Window
 ) -> SampleMap:
     """`path` has each sample's site, as `program` numbers them."""
-    seen = np.zeros(int(path.max()) + 1, bool)
-    seen[path] = True
-    numbers: dict[Site, int] = {}  # blocks overlap, so the program may hold one site twice
-    renumbered = np.zeros(len(seen), np.uint32)
-    for index in np.flatnonzero(seen):
-        renumbered[index] = numbers.setdefault(program.site(int(index)), len(numbers))
-    sites, site_index = tuple(numbers), renumbered[path]
+    site_index = path.copy()
+    sites = number_sites(program, site_index)
     if window.region in ("setup", "finish"):
         return SampleMap((Span(0, window.region),), sites, site_index)
 

@@ -14,7 +14,6 @@ from pydantic import (
 # These bounds keep a sample under 2^31 in the engine's fixed point: 20 words of 5 terms of 32
 # bits, at a weight of 10 and a gain of 256, times 256. A longer VLDM that wraps is still clipped.
 Weight = Annotated[float, Field(ge=0, le=10)]
-FRACTION_BITS = 8
 
 
 class LeakageModel(BaseModel):

@@ -21,12 +21,27 @@ from ladderlab.simulation.lanes import (
     shift_signed,
     splat,
 )
-from ladderlab.simulation.models import FRACTION_BITS, ScopeModel
+from ladderlab.simulation.models import ScopeModel
+from ladderlab.tracesets.source import TraceFormat
+
+TILE = 8192  # samples. It is part of what a seed means: the noise is drawn tile by tile.
+FRACTION_BITS = 8  # leakage is in ADC codes, with this many bits after the point
 
 # The normal distribution in 1,024 cells of σ/64. A draw's top 10 bits pick a column of the alias
 # table, the other 22 pick one of its two cells, and the lowest 12 also a place in that cell.
 _CELLS, _CELLS_PER_SIGMA, _COLUMN = 1024, 64, 1 << 22
 _BLOCK = 32  # samples: a cache line of each lane's codes
+
+
+def trace_format(model: ScopeModel, samples: int) -> TraceFormat:
+    return TraceFormat(
+        samples=samples,
+        dtype=np.dtype(np.int16),
+        rails=model.rails,
+        sample_rate=1.0,  # a sample an instruction, or a cycle
+        volts_per_code=1 / model.gain,  # so a "volt" is one bit of leakage
+        volts_offset=-model.baseline / model.gain,
+    )
 
 
 @cache

@@ -11,25 +11,25 @@ from numpy.typing import NDArray
 from ladderlab import InputError, TargetError
 from ladderlab.curves import Scheme
 from ladderlab.curves.settings import Protection, Window
+from ladderlab.simulation.batches import capture_in_batches, columns, with_pilot
 from ladderlab.simulation.engine import Probe, Weights
 from ladderlab.simulation.faults import Diverged
 from ladderlab.simulation.firmware import Firmware
 from ladderlab.simulation.lanes import LANES, rows
 from ladderlab.simulation.machine import NO_PROBE
 from ladderlab.simulation.mapping import keep_operations, map_samples
-from ladderlab.simulation.models import FRACTION_BITS, LeakageModel, ScopeModel
+from ladderlab.simulation.models import LeakageModel, ScopeModel
 from ladderlab.simulation.program import Program
-from ladderlab.simulation.scope import Scope
+from ladderlab.simulation.scope import FRACTION_BITS, TILE, Scope, trace_format
 from ladderlab.targets.firmware.image import Image
 from ladderlab.targets.firmware.settings import REFUSALS, pack_settings
-from ladderlab.tracesets.source import Inputs, Rows, TileSink, TimingLeak, TraceFormat, as_rows
-
-TILE = 8192  # samples. It is part of what a seed means: the noise is drawn tile by tile.
+from ladderlab.tracesets.source import Inputs, Rows, TileSink, TimingLeak, as_rows
 
 _program_of = lru_cache(maxsize=4)(Program.of)  # a campaign's variants translate their image once
 
 
-def fixed_point(leakage: LeakageModel, scope: ScopeModel) -> Weights:
+def integer_weights(leakage: LeakageModel, scope: ScopeModel) -> Weights:
+    """In the units that `Scope` takes."""
     unit = scope.gain * (1 << FRACTION_BITS)
     weights = {name: round(weight * unit) for name, weight in leakage.weights().items()}
     for name, weight in leakage.weights().items():
@@ -65,9 +65,8 @@ class SimulatedFirmware:
     ) -> None:
         self._image, self._program = image, _program_of(image, leakage.per_cycle)
         self._settings = pack_settings(scheme, protection, window)
-        self._weights, self._scope, self._seed = fixed_point(leakage, scope), scope, seed
-        self._pilot = pilot.secret, pilot.point, pilot.randomness
-        self._threads = local()
+        self._weights, self._scope, self._seed = integer_weights(leakage, scope), scope, seed
+        self._pilot, self._threads = pilot, local()
 
         path: list[NDArray[np.uint32]] = []
 
@@ -75,21 +74,14 @@ class SimulatedFirmware:
             check_length(TILE * len(path) + count)
             path.append(probe.sites[:count].copy())
 
-        self._run(self._pilot, follow)
+        self._run(pilot, follow)
         self.sample_map = self._whole = map_samples(
             image, self._program, np.concatenate(path), window
         )
         self._kept = None
         if operations is not None:
             self.sample_map, self._kept = keep_operations(self._whole, operations)
-        self.format = TraceFormat(
-            samples=len(self.sample_map),
-            dtype=np.dtype(np.int16),
-            rails=scope.rails,
-            sample_rate=1.0,  # a sample an instruction, or a cycle
-            volts_per_code=1 / scope.gain,  # so a "volt" is one bit of leakage
-            volts_offset=-scope.baseline / scope.gain,
-        )
+        self.format = trace_format(scope, len(self.sample_map))
         self.provenance: Mapping[str, Any] = {
             "cpu": image.cpu.name,
             "image_sha256": image.sha256,
@@ -98,17 +90,17 @@ class SimulatedFirmware:
             "scope": scope.model_dump(),
         }
 
-    def _bench(self) -> tuple[Firmware, Probe, Scope]:
-        """This thread's own."""
-        if not hasattr(self._threads, "bench"):
+    def _rig(self) -> tuple[Firmware, Probe, Scope]:
+        """This thread's machine, probe and scope."""
+        if not hasattr(self._threads, "rig"):
             probe = Probe(rows(TILE), np.zeros(TILE, np.uint32), self._weights)
             scope = Scope(self._scope, self._seed, TILE)
-            self._threads.bench = Firmware(self._image, self._program), probe, scope
-        bench: tuple[Firmware, Probe, Scope] = self._threads.bench
-        return bench
+            self._threads.rig = Firmware(self._image, self._program), probe, scope
+        rig: tuple[Firmware, Probe, Scope] = self._threads.rig
+        return rig
 
-    def _run(self, inputs: tuple[Rows, ...], take: Callable[[Probe, int], None]) -> list[bytes]:
-        firmware, probe, _ = self._bench()
+    def _run(self, inputs: Inputs, take: Callable[[Probe, int], None]) -> list[bytes]:
+        firmware, probe, _ = self._rig()
         machine = firmware.machine
 
         def empty() -> None:
@@ -121,15 +113,15 @@ class SimulatedFirmware:
                 empty()
 
         machine.probe, machine.on_full, firmware.on_trigger = NO_PROBE, empty, trigger
-        firmware.load(self._settings, *inputs)
+        firmware.load(self._settings, *columns(inputs))
         if status := int(firmware.run().max()):
             raise TargetError(f"the firmware did not run: {REFUSALS[status]}")
         return firmware.outputs()
 
     def capture(self, inputs: Inputs, sink: TileSink) -> Rows:
         if len(inputs) > self.batch_size:
-            return self._capture_in_parts(inputs, sink)
-        firmware, _, scope = self._bench()
+            return capture_in_batches(self, inputs, sink)
+        firmware, _, scope = self._rig()
         scope.arm(inputs.first)
         executed = delivered = 0
 
@@ -141,27 +133,11 @@ class SimulatedFirmware:
                 sink(delivered, scope.digitize(probe.leakage, chosen)[: len(inputs)])
             executed, delivered = executed + count, delivered + len(chosen)
 
-        given = inputs.secret, inputs.point, inputs.randomness
         try:
-            outputs = self._run(tuple(map(np.vstack, zip(given, self._pilot, strict=True))), take)
+            outputs = self._run(with_pilot(inputs, self._pilot), take)
         except Diverged as error:
             sample = executed + int(firmware.machine.cursor["samples"])
             in_window = firmware.machine.probe is not NO_PROBE
             place = self._whole.locate(sample) if in_window else error.site.known()
             raise TimingLeak(place) from error
         return as_rows(outputs[: len(inputs)])
-
-    def _capture_in_parts(self, inputs: Inputs, sink: TileSink) -> Rows:
-        """More runs than lanes: each tile waits for all its rows."""
-        tiles: dict[int, list[NDArray[Any]]] = {}
-        outputs = []
-        for start in range(0, len(inputs), self.batch_size):
-            part = slice(start, start + self.batch_size)
-            columns = (data[part] for data in (inputs.secret, inputs.point, inputs.randomness))
-            batch = Inputs(inputs.first + start, *columns)
-            outputs.append(
-                self.capture(batch, lambda at, x: tiles.setdefault(at, []).append(x.copy()))
-            )
-        for start, parts in tiles.items():
-            sink(start, np.vstack(parts))
-        return np.vstack(outputs)

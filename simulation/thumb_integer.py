@@ -378,6 +378,8 @@ class Integer(Assembler):
             self.micros += body
             self.move(SINK)
             return
+        if self.cycles > 1:  # skipped, it takes one
+            self.emit(Kind.TIMED, SINK, self.negation(holds))
         written = {
             register for micro in body for register in (micro.d, micro.e) if register < SHADOW
         }

@@ -6,7 +6,7 @@ from ladderlab import InputError
 from ladderlab.simulation.own.call import Address, Argument, Buffer, Call, Number, Stub
 from ladderlab.simulation.own.layout import Layout
 from ladderlab.simulation.program import FRONT_ENDS, Program
-from ladderlab.targets.firmware.dwarf import Parameter
+from ladderlab.targets.firmware.dwarf import Parameter, Result
 from ladderlab.targets.firmware.elf import Elf, Symbol, altered_message
 from ladderlab.targets.firmware.prototype import role
 
@@ -22,7 +22,7 @@ class Entry(NamedTuple):
 class BoundStub(NamedTuple):
     name: str
     stub: Stub
-    words: int  # of its result
+    result: Result
 
 
 def _check(name: str, arguments: tuple[Argument, ...], parameters: list[Parameter]) -> None:
@@ -99,9 +99,7 @@ class Binding:
             stub = stub._replace(out=registers[stub.out], size_in=size_in)
             if max(stub.out or 0, size_in or 0) > 3:
                 raise InputError(f"the stub of {name} needs its buffer and size in registers")
-        # A compiler that sees a function leave a register alone keeps a value in it.
-        size = self.elf.result_size(symbol)
-        return BoundStub(name, stub, 1 if size is None else min(-(-size // self.word), 4))
+        return BoundStub(name, stub, self.elf.result(symbol) or Result(8 * self.word))
 
     def _entry(self, function: Symbol, arguments: tuple[Argument, ...]) -> Entry:
         if parameters := self.elf.parameters(function):

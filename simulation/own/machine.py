@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError, TargetError
+from ladderlab.simulation.batches import PILOT
 from ladderlab.simulation.faults import BadAccess, InstructionLimit, SiteError, StackOverflow
 from ladderlab.simulation.labels import RANDOMNESS
 from ladderlab.simulation.lanes import LANES
@@ -19,7 +20,6 @@ from ladderlab.simulation.own.call import INPUT_LABELS, MAX_BUFFER, SEED_BYTES, 
 from ladderlab.simulation.own.layout import GUARD
 from ladderlab.tracesets.source import Inputs, Rows
 
-PILOT = LANES - 1
 _EXITS = {"abort", "exit", "_exit", "__assert_func"}
 
 
@@ -79,12 +79,17 @@ class OwnMachine:
         self.stub_calls[bound.name] += int(lanes[-1] == PILOT)
         if stub.out is not None:
             self._fill(bound, lanes)
-        for i, register in enumerate(registers[: bound.words]):
+        bits, mask = bound.result.bits, (1 << 8 * word) - 1
+        # No more registers than the result takes: a compiler may keep a value in the others.
+        for register, low in zip(registers, range(0, bits, 8 * word), strict=False):
             if stub.returns is None:
-                values = self._streams.take(lanes, word).view(f"<u{word}")[:, 0]
-                machine.set_register(register, values, RANDOMNESS)
+                values = self._streams.take(lanes, word).view(f"<u{word}")[:, 0].astype(np.int64)
+                if bits < 8 * word:  # callers rely on its extension: a byte must not mask a word
+                    sign = bound.result.signed << bits - 1
+                    values = (values % (1 << bits) ^ sign) - sign
+                machine.set_register(register, values & mask, RANDOMNESS)
             else:
-                machine.set_register(register, stub.returns >> 8 * word * i & (1 << 8 * word) - 1)
+                machine.set_register(register, stub.returns >> low & mask)
         machine.leave()
 
     def _fill(self, bound: BoundStub, lanes: NDArray[np.intp]) -> None:
@@ -94,8 +99,8 @@ class OwnMachine:
         for address, size in dict.fromkeys(
             zip(given[stub.out].tolist(), sizes.tolist(), strict=True)
         ):
-            try:
-                data = machine.read(address, size if size <= MAX_BUFFER else 1 << 40)
+            try:  # whether it all lies in RAM
+                machine.read(address, size if size <= MAX_BUFFER else 1 << 40)
             except TargetError:
                 raise SiteError(
                     f"the stub of {bound.name} cannot fill {size:,} bytes at {address:#x}. Check "
@@ -103,9 +108,8 @@ class OwnMachine:
                     machine.site(),
                 ) from None
             asking = lanes[(given[stub.out] == address) & (sizes == size)]
-            data[asking] = self._streams.take(asking, size)[asking]
-            machine.write(address, data)
-            machine.label(address, size, RANDOMNESS)
+            machine.write(address, self._streams.take(asking, size), asking)
+            machine.label(address, size, RANDOMNESS, asking)
 
     def load(self, inputs: Inputs, tracked: bool) -> None:
         """Get ready to `enter`, with a row of the inputs in each lane."""

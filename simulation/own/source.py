@@ -15,6 +15,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ladderlab.simulation.batches import PILOT, capture_in_batches, with_pilot
 from ladderlab.simulation.engine import Probe, Weights
 from ladderlab.simulation.labels import SECRET
 from ladderlab.simulation.lanes import LANES, rows
@@ -23,14 +24,14 @@ from ladderlab.simulation.models import LeakageModel, ScopeModel
 from ladderlab.simulation.own.binding import Binding
 from ladderlab.simulation.own.call import Call
 from ladderlab.simulation.own.findings import Finding, Findings, pack, uses
-from ladderlab.simulation.own.machine import PILOT, OwnMachine
+from ladderlab.simulation.own.machine import OwnMachine
 from ladderlab.simulation.own.paused import PausedRuns
-from ladderlab.simulation.own.survey import Check, Survey, head, lanes_present, with_pilot
+from ladderlab.simulation.own.survey import Check, Survey, lanes_present
 from ladderlab.simulation.own.window import Take, WindowRun
-from ladderlab.simulation.scope import Scope
-from ladderlab.simulation.source import TILE, fixed_point
+from ladderlab.simulation.scope import TILE, Scope, trace_format
+from ladderlab.simulation.source import integer_weights
 from ladderlab.targets.firmware.elf import Elf
-from ladderlab.tracesets.source import Inputs, Rows, TileSink, TraceFormat
+from ladderlab.tracesets.source import Inputs, Rows, TileSink
 
 PART = 1 << 20  # samples that are tested at a time. Each part's noise has its own seed.
 _EVERY_LANE = np.uint64(2**64 - 1)
@@ -61,10 +62,10 @@ class OwnFirmware:
         excused: Callable[[Finding], bool] = lambda finding: False,
     ) -> None:
         self.binding = Binding(elf, call, leakage.per_cycle)
-        self._weights, self._scope, self._seed = fixed_point(leakage, scope), scope, seed
+        self._weights, self._scope, self._seed = integer_weights(leakage, scope), scope, seed
         self.term_names = [name for name, weight in self._weights._asdict().items() if weight]
         self._pilot, self._threads, self._lock = pilot, local(), Lock()
-        own, probe, _ = self._bench()
+        own, probe, _ = self._rig()
         self.survey = Survey(own, probe, pilot, spares, check)
         self.boot_calls, self.sample_map = own.boot_calls, self.survey.sample_map
         self.findings = Findings(len(self.sample_map))
@@ -78,14 +79,7 @@ class OwnFirmware:
         )
         self._samples = range(len(self.sample_map))
         self._paused: PausedRuns | None = None
-        self.format = TraceFormat(
-            samples=len(self.sample_map),
-            dtype=np.dtype(np.int16),
-            rails=scope.rails,
-            sample_rate=1.0,
-            volts_per_code=1 / scope.gain,
-            volts_offset=-scope.baseline / scope.gain,
-        )
+        self.format = trace_format(scope, len(self.sample_map))
         self.provenance: Mapping[str, Any] = {
             "cpu": call.cpu,
             "image_sha256": elf.sha256,
@@ -104,17 +98,17 @@ class OwnFirmware:
         part._samples, part.format = samples, replace(self.format, samples=len(samples))
         return part
 
-    def _bench(self) -> tuple[OwnMachine, Probe, Scope]:
-        """This thread's own."""
-        if not hasattr(self._threads, "bench"):
+    def _rig(self) -> tuple[OwnMachine, Probe, Scope]:
+        """This thread's machine, probe and scope."""
+        if not hasattr(self._threads, "rig"):
             sites, present = np.zeros(TILE, np.uint32), np.zeros(TILE, np.uint64)
-            self._threads.bench = (
+            self._threads.rig = (
                 OwnMachine(self.binding, self._pilot),
                 Probe(rows(TILE), sites, self._weights, present),
                 Scope(self._scope, self._seed, TILE),
             )
-        bench: tuple[OwnMachine, Probe, Scope] = self._threads.bench
-        return bench
+        rig: tuple[OwnMachine, Probe, Scope] = self._threads.rig
+        return rig
 
     def _run(
         self,
@@ -127,7 +121,7 @@ class OwnFirmware:
         weights: Weights | None = None,
         own: OwnMachine | None = None,
     ) -> WindowRun:
-        own, probe = own or self._bench()[0], self._bench()[1]
+        own, probe = own or self._rig()[0], self._rig()[1]
         own.load(with_pilot(inputs, self._pilot), tracked)
         offset = self.survey.range.start
         # Other lanes may run on after the pilot's last sample, and that too must be seen.
@@ -150,7 +144,7 @@ class OwnFirmware:
         if waiting := paused.pop(inputs, samples.start):
             own, run = waiting
             wanted = range(offset + samples.start, offset + samples.stop)
-            run.resume(wanted, self._bench()[1], lambda at, tile: take(at - offset, tile))
+            run.resume(wanted, self._rig()[1], lambda at, tile: take(at - offset, tile))
         else:
             own = OwnMachine(self.binding, self._pilot)
             run = self._run(inputs, samples, take, whole=False, own=own)
@@ -159,8 +153,8 @@ class OwnFirmware:
 
     def capture(self, inputs: Inputs, sink: TileSink) -> Rows:
         if len(inputs) > self.batch_size:
-            return self._capture_in_batches(inputs, sink)
-        own, _, scope = self._bench()
+            return capture_in_batches(self, inputs, sink)
+        own, _, scope = self._rig()
         samples, skipped = self._samples, []
         whole = samples.stop == len(self.sample_map)
 
@@ -209,20 +203,6 @@ class OwnFirmware:
             if self.findings.merge(state):
                 self.on_finding(self.findings.state())
 
-    def _capture_in_batches(self, inputs: Inputs, sink: TileSink) -> Rows:
-        """More runs than lanes: each tile waits for all its rows."""
-        tiles: dict[int, list[NDArray[Any]]] = {}
-        outputs = [
-            self.capture(
-                head(inputs, self.batch_size, start),
-                lambda at, tile: tiles.setdefault(at, []).append(tile.copy()),
-            )
-            for start in range(0, len(inputs), self.batch_size)
-        ]
-        for start, parts in tiles.items():
-            sink(start, np.vstack(parts))
-        return np.vstack(outputs)
-
     def _by_term(self, inputs: Inputs, span: range, take: TakeTerms) -> None:
         """Run a batch without noise, as often as it takes to count each term's bits apart."""
         names = self.term_names
@@ -267,7 +247,7 @@ class OwnFirmware:
 
     def codes(self, inputs: Inputs, samples: NDArray[np.intp]) -> NDArray[np.int16]:
         """For one batch, these rising samples as the scope gives them: [sample, run]."""
-        scope, codes = self._bench()[2], np.zeros((len(samples), len(inputs)), np.int16)
+        scope, codes = self._rig()[2], np.zeros((len(samples), len(inputs)), np.int16)
         scope.arm(inputs.first)
 
         def take(at: int, probe: Probe) -> None:
@@ -280,7 +260,7 @@ class OwnFirmware:
 
     def last_length(self) -> int:
         """The pilot's instructions in this thread's last run."""
-        return int(self._bench()[0].machine.lane_instructions()[PILOT])
+        return int(self._rig()[0].machine.lane_instructions()[PILOT])
 
     def registers(self, addresses: set[int]) -> dict[int, list[str]]:
         """Those that each of these instructions writes."""

@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
+from ladderlab.simulation.batches import PILOT, some_runs, with_pilot
 from ladderlab.simulation.engine import Probe
 from ladderlab.simulation.labels import POINT, RANDOMNESS, SECRET
-from ladderlab.simulation.lanes import LANES
+from ladderlab.simulation.mapping import number_sites
 from ladderlab.simulation.own.call import Buffer
-from ladderlab.simulation.own.machine import PILOT, OwnMachine
+from ladderlab.simulation.own.machine import OwnMachine
 from ladderlab.simulation.own.window import WindowRun
-from ladderlab.tracesets.samplemap import SampleMap, Site, Span
+from ladderlab.tracesets.samplemap import SampleMap, Span
 from ladderlab.tracesets.source import Inputs, Rows
 
 # These lanes differ from the pilot in one input each. They miss a single bit once in 2^20.
@@ -23,18 +24,6 @@ _COLUMNS = {SECRET: "secret", POINT: "point", RANDOMNESS: "randomness"}
 SPARES = 20
 
 Check = Callable[[Inputs, Rows], None]
-
-
-def with_pilot(inputs: Inputs, pilot: Inputs) -> Inputs:
-    """A row for every lane: the pilot's in those that are left."""
-    rows = np.minimum(np.arange(LANES), len(inputs))
-    columns = (np.vstack([getattr(inputs, c), getattr(pilot, c)])[rows] for c in _COLUMNS.values())
-    return Inputs(inputs.first, *columns)
-
-
-def head(inputs: Inputs, count: int, start: int = 0) -> Inputs:
-    columns = (getattr(inputs, name)[start : start + count] for name in _COLUMNS.values())
-    return Inputs(inputs.first + start, *columns)
 
 
 def lanes_present(probe: Probe) -> NDArray[np.bool_]:
@@ -50,7 +39,7 @@ class Survey:
         self, own: OwnMachine, probe: Probe, pilot: Inputs, spares: Inputs, check: Check
     ) -> None:
         self._own, self._probe, call = own, probe, own.call
-        inputs = with_pilot(head(pilot, 0), pilot)
+        inputs = with_pilot(some_runs(pilot, 0, 0), pilot)
         # The pilot alone comes first, which finds an endless loop before it has filled the memory.
         own.load(inputs, tracked=False)
         plain = WindowRun(own, range(0), probe, lambda *_: None)
@@ -78,7 +67,7 @@ class Survey:
                 f"{own.binding.function.text} reads past the end of {' or '.join(read)}: give "
                 "that buffer its whole size"
             )
-        check(head(inputs, _GAP_LANES.start), outputs[: _GAP_LANES.start])
+        check(some_runs(inputs, 0, _GAP_LANES.start), outputs[: _GAP_LANES.start])
         self.output_follows = sum(label for label, lanes in _VARIED.items() if changed[lanes].any())
 
         region = " to ".join(call.window) if isinstance(call.window, tuple) else call.window
@@ -89,7 +78,7 @@ class Survey:
         }
         self.sample_map = SampleMap(
             tuple(Span(start, region or call.function, step) for start, step in spans.items()),
-            self._number_sites(),
+            number_sites(own.binding.program, self._path),
             self._path,
         )
         del self._path, self._own, self._probe
@@ -107,18 +96,6 @@ class Survey:
         if not (chosen := range(call.instructions.start, min(call.instructions.stop, run.samples))):
             raise InputError(f"instructions starts past the window's end: it has {run.samples:,}")
         return chosen
-
-    def _number_sites(self) -> tuple[Site, ...]:
-        """Renumber the path in place. Blocks overlap, so the program may hold one site twice."""
-        numbers: dict[Site, int] = {}
-        known = np.full(int(self._path.max()) + 1, -1)
-        for start in range(0, len(self._path), 1 << 18):
-            path = self._path[start : start + (1 << 18)]
-            for index in np.unique(path[known[path] < 0]).tolist():
-                site = self._own.binding.program.site(index)
-                known[index] = numbers.setdefault(site, len(numbers))
-            path[:] = known[path]
-        return tuple(numbers)
 
     def _toggle_gaps(self) -> dict[Buffer, int]:
         """Change, or change back, the bytes after each buffer in a lane. Returns those lanes."""

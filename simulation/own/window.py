@@ -4,9 +4,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from ladderlab.simulation.batches import PILOT
 from ladderlab.simulation.engine import Probe
 from ladderlab.simulation.machine import NO_PROBE
-from ladderlab.simulation.own.machine import PILOT, OwnMachine
+from ladderlab.simulation.own.machine import OwnMachine
 
 Take = Callable[[int, Probe], None]  # the first sample, and a probe that is exactly full
 

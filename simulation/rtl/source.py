@@ -10,17 +10,18 @@ from numpy.typing import NDArray
 
 from ladderlab import InputError
 from ladderlab.curves.settings import Protection, Window
+from ladderlab.simulation.batches import columns
 from ladderlab.simulation.lanes import LANES, rows
-from ladderlab.simulation.models import FRACTION_BITS, LeakageModel, ScopeModel
+from ladderlab.simulation.models import LeakageModel, ScopeModel
 from ladderlab.simulation.rtl.core import START_LATENCY, TRIGGER, SimulatedCore, model_of
 from ladderlab.simulation.rtl.simulator import Simulator, Stored, Words
-from ladderlab.simulation.scope import Scope
+from ladderlab.simulation.scope import FRACTION_BITS, TILE, Scope, trace_format
 from ladderlab.targets.fpga import timeline
 from ladderlab.targets.fpga.design import Design
-from ladderlab.tracesets.source import Inputs, Rows, TileSink, TimingLeak, TraceFormat, as_rows
+from ladderlab.tracesets.source import Inputs, Rows, TileSink, TimingLeak, as_rows
 
-TILE = 8192  # cycles. It is part of what a seed means: the noise is drawn tile by tile.
 _WEIGHT_STEPS = 256  # weights up to 10 on 2^20 bits stay within 32 bits
+_ABOVE_ANY_RAIL = 1 << 30
 
 
 def unit_of(stored: Stored) -> str:
@@ -88,14 +89,7 @@ class SimulatedGateware:
         stored = Simulator(self._model).stored
         most = sum(item.width * self._weight(item) for item in stored) / design.variety.cores
         self._scope, self._seed = ranged(scope, most / _WEIGHT_STEPS), seed
-        self.format = TraceFormat(
-            samples=len(self.sample_map),
-            dtype=np.dtype(np.int16),
-            rails=self._scope.rails,
-            sample_rate=1.0,  # a sample a cycle
-            volts_per_code=1 / self._scope.gain,  # so a "volt" is one toggle
-            volts_offset=-self._scope.baseline / self._scope.gain,
-        )
+        self.format = trace_format(self._scope, len(self.sample_map))
         counted = leakage.model_dump(include={"register_distance", "memory_distance"})
         ignored = sorted(leakage.model_dump(exclude_defaults=True).keys() - counted.keys())
         self.caveats = [
@@ -135,10 +129,8 @@ class SimulatedGateware:
             scheme.base_point,
             scheme.sample_randomness(rng, self._protection),
         )
-        inputs, core = (
-            Inputs(0, *(as_rows([part]) for part in run)),
-            SimulatedCore(self._design, self._model),
-        )
+        inputs = Inputs(0, *(as_rows([part]) for part in run))
+        core = SimulatedCore(self._design, self._model)
         toggles = np.zeros(TILE, np.uint32)
         for name in units:
             chosen = self._chosen([name])
@@ -173,9 +165,7 @@ class SimulatedGateware:
         simulator, client = core.simulator, core.client
         simulator.reset()
         client.configure(self._protection, self._window)
-        client.load(
-            *(rows[row].tobytes() for rows in (inputs.secret, inputs.point, inputs.randomness))
-        )
+        client.load(*(column[row].tobytes() for column in columns(inputs)))
         client.start()
         self._expect(simulator, 0, START_LATENCY + self._lead)
         for start in range(0, self._length, TILE):
@@ -214,9 +204,7 @@ class SimulatedGateware:
                 codes = []
                 for first, scope in zip(groups, scopes, strict=True):
                     some = toggles[first : first + LANES]
-                    leakage[:, : len(some)] = np.minimum(
-                        some.T * gain, 1 << 30
-                    )  # far above any rail
+                    leakage[:, : len(some)] = np.minimum(some.T * gain, _ABOVE_ANY_RAIL)
                     codes.append(scope.digitize(leakage, chosen)[: len(some)])
                 sink(delivered, np.vstack(codes))
             delivered += len(chosen)

@@ -11,6 +11,7 @@ from ladderlab.targets.firmware.boards import Board
 from ladderlab.targets.firmware.build import OutOfMemory, Port, build_image
 from ladderlab.targets.firmware.flash import check_guards, flash_hash, from_hex, to_hex
 from ladderlab.targets.firmware.image import Image
+from ladderlab.targets.firmware.parameters import defining
 
 _SERIAL = ("serial/commands.c", "serial/frame.c", "serial/sha256.c")
 
@@ -60,7 +61,7 @@ def board_header(board: Board) -> str:
         "SHA256_INITIAL": _root_fractions(2, 8),
         "SHA256_CONSTANTS": _root_fractions(3, 64),
     }
-    return "#pragma once\n\n" + "".join(f"#define {k} {v}\n" for k, v in macros.items())
+    return defining(macros)
 
 
 def _memory_script(scheme: Scheme, board: Board) -> str:

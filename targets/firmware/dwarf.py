@@ -14,6 +14,7 @@ _INDIRECT = ("DW_TAG_pointer_type", "DW_TAG_reference_type", "DW_TAG_rvalue_refe
 _SCALARS = (*_INDIRECT, "DW_TAG_base_type", "DW_TAG_enumeration_type")
 _QUALIFIERS = {"DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type"}
 _QUALIFIERS |= {"DW_TAG_restrict_type", "DW_TAG_atomic_type", "DW_TAG_array_type"}
+_BOOLEAN, _SIGNED = 2, (5, 6)  # DW_ATE_boolean; DW_ATE_signed and DW_ATE_signed_char
 _MAX_LINKS = 64  # a damaged file may link in a circle
 
 
@@ -30,6 +31,13 @@ class Parameter(NamedTuple):
     pointer: bool
     const: bool  # of what it points to
     size: int | None  # of its value, or of the array or structure that it points to
+
+
+class Result(NamedTuple):
+    """What a function returns."""
+
+    bits: int  # 0 for void, and 1 for bool
+    signed: bool = False
 
 
 class _Scope(NamedTuple):
@@ -231,14 +239,19 @@ class DebugInfo:
             return None  # a structure may come back through a hidden first argument
         return found or None  # assembly and -g1 list none
 
-    def result_size(self, address: int) -> int | None:
+    def result(self, address: int) -> Result | None:
         scopes = self._scopes_at(address)
         if not scopes or not any(
             "DW_AT_encoding" in d.attributes for d in scopes[0].die.cu.iter_DIEs()
         ):
             return None  # assembly and -g1 describe no types, and there a function only seems void
-        returned = _type(scopes[0].die)[0]
-        return 0 if returned is None else _size(returned) if returned.tag in _SCALARS else None
+        if (returned := _type(scopes[0].die)[0]) is None:
+            return Result(0)
+        if returned.tag not in _SCALARS or (size := _size(returned)) is None:
+            return None
+        encoding = returned.attributes.get("DW_AT_encoding")
+        encoding = encoding and encoding.value
+        return Result(1 if encoding == _BOOLEAN else 8 * size, encoding in _SIGNED)
 
     def inlined_in(self, function: str, addresses: list[int]) -> bool:
         """Whether the units at these addresses hold an inlined copy of a function."""

@@ -15,7 +15,7 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from ladderlab import InputError, printable
-from ladderlab.targets.firmware.dwarf import DebugInfo, Frame, Parameter
+from ladderlab.targets.firmware.dwarf import DebugInfo, Frame, Parameter, Result
 from ladderlab.targets.firmware.image import Section, stored_pieces
 
 MAX_FILE_BYTES = 1 << 28
@@ -256,10 +256,10 @@ class Elf:
         with self._debugging():
             return None if function.altered else self._debug.parameters(function.address)
 
-    def result_size(self, function: Symbol) -> int | None:
-        """In bytes, 0 for void, or None if that is not known."""
+    def result(self, function: Symbol) -> Result | None:
+        """None if that is not known."""
         with self._debugging():
-            return self._debug.result_size(function.address)
+            return self._debug.result(function.address)
 
     def inlined(self, name: str, near: list[int] | None = None) -> bool:
         """Whether a function has inlined copies: anywhere, or in the units at these addresses."""

@@ -1,6 +1,6 @@
 """The generated C of an image: its sizes and its constants, all derived from `curves`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from textwrap import fill
 
 from ladderlab.curves import Scheme, kummer, x25519
@@ -22,6 +22,10 @@ def slot_bytes(scheme: Scheme) -> int:
 def montgomery_factor(scheme: Scheme) -> int:
     """The firmware holds x as x times this, modulo p."""
     return pow(256, element_bytes(scheme), scheme.field.p) if isinstance(scheme, Sidh) else 1
+
+
+def defining(macros: Mapping[str, int | str]) -> str:
+    return "#pragma once\n\n" + "".join(f"#define {k} {v}\n" for k, v in macros.items())
 
 
 def header(scheme: Scheme, cpu: Cpu) -> str:
@@ -47,7 +51,7 @@ def header(scheme: Scheme, cpu: Cpu) -> str:
         macros["STRATEGY_POINTS"] = cpu.strategy_points
     else:
         macros["FOLD"] = (1 << scheme.field.p.bit_length()) - scheme.field.p
-    return "#pragma once\n\n" + "".join(f"#define {k} {v}\n" for k, v in macros.items())
+    return defining(macros)
 
 
 def _array(kind: str, name: str, values: Iterable[int]) -> str:

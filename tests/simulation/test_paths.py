@@ -117,7 +117,7 @@ def test_a_stub_serves_the_lanes_that_call_it(program):
     assert np.array_equal(machine.read(out + 20, 1)[:, 0], (SECRETS[:, :16] & 1).sum(axis=1))
 
 
-def test_a_window_on_the_second_call(program):
+def test_a_window_from_each_call_to_its_return(program):
     differ, events = program.address("differ"), []
     machine = program.machine(stops=[differ])
     first_argument = machine.registers[machine.program.front_end.arguments[0]]
@@ -127,11 +127,11 @@ def test_a_window_on_the_second_call(program):
         machine.break_at_return(lambda: events.append(first_argument.copy()))
 
     program.start(machine, "compare", SECRETS, POINTS)
-    machine.break_at(differ, opens, skip=1)
+    machine.break_at(differ, opens)
     machine.finish(10**4)
-    argument, result = events
+    _, first, argument, second = events
     assert (argument == program.buffers[1]).all()
-    assert np.array_equal(result, machine.read(program.buffers[0] + 1, 1)[:, 0])
+    assert np.array_equal([first, second], machine.read(program.buffers[0], 2).T)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from unicorn import arm_const
 from ladderlab import InputError, TargetError
 from ladderlab.curves import scheme_named
 from ladderlab.curves.settings import Protection, Window
+from ladderlab.simulation.batches import some_runs
 from ladderlab.simulation.models import LeakageModel, ScopeModel
 from ladderlab.simulation.source import SimulatedFirmware
 from ladderlab.targets.firmware.build import build_image
@@ -28,10 +29,6 @@ def draw(scheme, count, protection=RPC, seed=1):
     secrets = [scheme.sample_secret(rng) for _ in range(count)]
     randomness = [scheme.sample_randomness(rng, protection) for _ in range(count)]
     return Inputs(0, *map(as_rows, (secrets, scheme.sample_points(rng, count), randomness)))
-
-
-def part(inputs, start, stop):
-    return Inputs(start, *(x[start:stop] for x in (inputs.secret, inputs.point, inputs.randomness)))
 
 
 def source_for(scheme=X25519, protection=RPC, window=TWO_STEPS, image=None, seed=1, **options):
@@ -124,7 +121,7 @@ def test_traces_do_not_depend_on_batches_or_threads():
     assert whole.shape[1] > 8192  # more than a tile
     bounds = [0, 1, 8, 71, 100, 150]
     with ThreadPoolExecutor(3) as pool:
-        parts = pool.map(lambda a, b: capture(source, part(inputs, a, b)), bounds, bounds[1:])
+        parts = pool.map(lambda a, b: capture(source, some_runs(inputs, a, b)), bounds, bounds[1:])
     assert np.array_equal(np.vstack(list(parts)), whole)
     other = capture(source_for(window=Window("ladder", 3, 9), seed=2), inputs)
     assert (other - whole).std() == pytest.approx(2 * 2 * 2**0.5, rel=0.01)

@@ -336,6 +336,7 @@ def test_cycles(code, cycles):
         ("cortex-m4", "b2fbf3f0", ["latency"]),  # udiv r0, r2, r3
         ("cortex-m4", "93fbf2f0", ["latency"]),  # sdiv r0, r3, r2
         ("cortex-m4", "002a 08bf 0120", ["predicate"]),  # cmp r2, #0; it eq; moveq r0, #1
+        ("cortex-m4", "002a 08bf b3fbf4f0", ["latency", "predicate"]),  # udiveq r0, r3, r4
         ("cortex-m4", "002a 18bf 0860", ["branch"]),  # cmp r2, #0; it ne; strne r0, [r1]
         ("cortex-m4", "82fa43f0 a4fa85f0", []),  # uadd8 r0, r2, r3; sel r0, r4, r5
         ("cortex-m4", "82fa43f0 a4fa85f0 0858", ["address"]),  # then ldr r0, [r1, r0]

@@ -57,6 +57,33 @@ void with_word(u32 *out, const u32 *secret, const u32 *point)
     masked_by(out, *secret ^ *point, random_word());
 }
 
+APART u8 random_byte(void) { return 4; }
+APART int8_t random_signed(void) { return 4; }
+APART _Bool random_bit(void) { return 1; }
+
+/* The top three bytes stay in the clear. */
+void with_byte(u32 *out, const u32 *secret, const u32 *point)
+{
+    masked_by(out, *secret ^ *point, random_byte());
+}
+
+void draws(int *out, const u32 *secret)
+{
+    out[0] = random_byte();
+    out[1] = random_signed();
+    out[2] = random_bit();
+    out[3] = *secret;
+}
+
+/* Only some points have the byte that is looked up overwritten. */
+void padded(u32 *out, const u32 *secret, const u32 *point, const u32 *random)
+{
+    u32 block[2] = {*secret, 0};
+    randombytes(block, *point & 7);
+    sink = table[block[0] >> 24]; /* after the padding */
+    masked(out, secret, point, random);
+}
+
 static u32 boot_mask;
 void boot(void) { randombytes(&boot_mask, 4); }
 void with_boot_mask(u32 *out, const u32 *secret, const u32 *point)
@@ -242,6 +269,13 @@ void predicated(u32 *out, const u32 *secret, const u32 *point)
     __asm__ volatile("lsls r3, %0, #31" : : "l"(*secret) : "r3", "cc"); /* condition */
     __asm__ volatile("it ne; strne %0, [%1]" : : "l"(out), "l"(out) : "memory"); /* guarded */
     *out = *secret ^ *point;
+}
+
+void divides_if(u32 *out, const u32 *secret, const u32 *point, const u32 *random)
+{
+    __asm__ volatile("lsls r3, %0, #31; it ne; udivne r3, %1, %1" /* conditional division */
+                     : : "l"(*secret), "l"(1000) : "r3", "cc");
+    masked(out, secret, point, random);
 }
 #endif
 

@@ -6,6 +6,7 @@ from ladderlab import InputError, TargetError
 from ladderlab.campaigns import wording
 from ladderlab.campaigns.compare import compare
 from ladderlab.campaigns.tvla import tvla
+from ladderlab.tracesets.ets import read_ets
 
 THREE = ["out:4", "secret:4", "point:4"]
 WHOLE = ["out:32", "secret:32", "point:32", "random:32"]
@@ -99,6 +100,11 @@ def test_a_store_in_an_it_block_is_named_by_its_condition(own, line_of):
     assert lines(own("predicated", THREE), "timing") == {line_of("condition")}
     for comment in ("condition", "guarded"):
         assert not lines(own("predicated", THREE, allow=[f"cases.c:{line_of(comment)}"]), "timing")
+
+
+def test_a_slow_instruction_that_the_secret_may_skip_is_a_timing_leak(own, line_of):
+    result = own("divides_if", window="on_share")
+    assert (result.verdict, lines(result, "timing")) == ("leak", {line_of("conditional division")})
 
 
 def test_each_caller_of_a_library_that_leaks_is_named_and_compared(own, line_of):
@@ -195,6 +201,25 @@ def test_a_stubbed_generator_never_repeats_itself(own):
 )
 def test_a_generator_is_no_better_than_its_stub(own, stubs, verdict):
     assert own("with_word", THREE, window="on_share", stubs=stubs).verdict == verdict
+
+
+def test_a_generator_of_bytes_does_not_mask_a_word(own):
+    stubs = {"random_byte": "random"}
+    assert own("with_byte", THREE, window="on_share", stubs=stubs).verdict == "leak"
+
+
+def test_a_random_result_has_the_range_of_its_type(own):
+    stubs = dict.fromkeys(["random_byte", "random_signed", "random_bit"], "random")
+    top = {"traces": 2000, "test": "attack"}
+    result = own("draws", ["out:16", "secret:4"], top, stubs=stubs, options={"keep": True})
+    drawn = read_ets(result.folder / "firmware.ets").columns["output"]().view("<i4")[:, :3]
+    assert (drawn.min(axis=0).tolist(), drawn.max(axis=0).tolist()) == ([0, -128, 0], [255, 127, 1])
+
+
+def test_bytes_that_a_stub_fills_in_other_runs_stay_secret(own, line_of):
+    stubs = {"randombytes": ["out", "size"]}
+    result = own("padded", window="on_share", stubs=stubs, top={"test": "point"})
+    assert lines(result, "timing") == {line_of("after the padding")}
 
 
 def test_a_mask_that_is_drawn_at_boot_is_the_same_in_every_run(own):
