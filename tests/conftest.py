@@ -1,4 +1,5 @@
 import json
+import os
 from collections import defaultdict
 from itertools import chain
 from pathlib import Path
@@ -8,6 +9,11 @@ import pytest
 
 from ladderlab.curves import montgomery
 from ladderlab.curves.kummer import THETA, wrap
+
+
+def pytest_configure():
+    """The workers inherit this. They fill the cores, so BLAS threads would only wait in turn."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session")

@@ -7,19 +7,12 @@ import pytest
 
 from ladderlab import InputError
 from ladderlab.analysis.attacks import Options, attack
-from ladderlab.campaigns import Campaign, run
 from ladderlab.tracesets.files import open_traces
 
 
-def captured(folder, countermeasures, **keys):
-    variants = {"v": {"countermeasures": countermeasures}}
-    run(Campaign(scheme="x25519", test="attack", variants=variants, **keys), folder)
-    return open_traces(folder / "v.ets")
-
-
 @pytest.mark.parametrize(("value", "fault"), [(np.nan, "5 holds NaN"), (0, "5 holds one value")])
-def test_a_failure_on_faulty_traces_is_refused(tmp_path, value, fault):
-    traces = captured(tmp_path, ["rpc"], traces=12, steps=[0, 4])
+def test_a_failure_on_faulty_traces_is_refused(emulated, value, fault):
+    traces = open_traces(emulated("x25519", 4, 12, "rpc")[1])
     assert attack("cpa", traces).summary().keys().isdisjoint({"secret", "bits"})
     samples = np.vstack(list(traces.batches())).astype(np.float32)
     samples[5] = value
@@ -31,16 +24,17 @@ def test_a_failure_on_faulty_traces_is_refused(tmp_path, value, fault):
         attack("template", traces, Options(profile=traces.path))
 
 
-def test_a_blinded_trace_that_states_neither_its_design_nor_its_steps(tmp_path):
-    keys = {"traces": 1, "steps": "all"}
-    for name, traces, steps in [
-        ("blinded", captured(tmp_path / "a", ["rpc", "blinding"], operations=["swap"], **keys), ()),
-        ("unmarked", captured(tmp_path / "b", ["rpc"], **keys), ["segment:255"]),
-    ]:
-        facts = {k: traces.attributes[k] for k in ("scheme", "public_key")}
-        bare = replace(traces, attributes=facts, sample_map=None if steps else traces.sample_map)
-        result = attack("cluster", bare, Options(preprocess=steps))
-        assert result.secret == traces.columns["secret"]()[0].tobytes(), name
+@pytest.mark.parametrize(
+    ("countermeasures", "operations", "steps"),
+    [(["rpc", "blinding"], ("swap",), ()), (["rpc"], None, ["segment:255"])],
+    ids=["blinded", "unmarked"],
+)
+def test_a_trace_that_does_not_state_its_design(emulated, countermeasures, operations, steps):
+    traces = open_traces(emulated("x25519", "all", 1, *countermeasures, operations=operations)[1])
+    facts = {k: traces.attributes[k] for k in ("scheme", "public_key")}
+    bare = replace(traces, attributes=facts, sample_map=None if steps else traces.sample_map)
+    result = attack("cluster", bare, Options(preprocess=steps))
+    assert result.secret == traces.columns["secret"]()[0].tobytes()
 
 
 @pytest.mark.parametrize("mean", [0, 0.6])

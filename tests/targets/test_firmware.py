@@ -1,6 +1,6 @@
 """Whole runs of the simulator's images."""
 
-from functools import cache
+from functools import partial
 from itertools import combinations
 from random import Random
 
@@ -11,11 +11,11 @@ from ladderlab import InputError
 from ladderlab.curves import scheme_named
 from ladderlab.curves.settings import COUNTERMEASURES, Protection, Window
 from ladderlab.simulation.firmware import Firmware, compute
+from ladderlab.simulation.program import FRONT_ENDS, Program, flatten
 from ladderlab.targets.firmware.build import build_image
 from ladderlab.targets.firmware.cpus import CPUS
 from ladderlab.targets.firmware.parameters import element_bytes
 from ladderlab.targets.firmware.settings import pack_settings
-from ladderlab.targets.job import Job
 from ladderlab.tracesets.source import as_rows
 
 SHORT = ["x25519", "kummer"]
@@ -52,11 +52,11 @@ def random_pairs(scheme, count):
     return [(scheme.sample_secret(rng), point) for point in scheme.sample_points(rng, count)]
 
 
-def loaded(cpu, scheme, protection, window=None, job=Job.SHARED_SECRET):
+def loaded(cpu, scheme, protection, window=None, program=None):
     """A machine that is ready to run, and its inputs."""
-    firmware = Firmware(build_image(scheme, cpu))
+    firmware = Firmware(build_image(scheme, cpu), program)
     inputs = *random_pairs(scheme, 1)[0], scheme.sample_randomness(Random(3), protection)
-    firmware.load(pack_settings(scheme, protection, window, job), *(as_rows([x]) for x in inputs))
+    firmware.load(pack_settings(scheme, protection, window), *(as_rows([x]) for x in inputs))
     return firmware, inputs
 
 
@@ -200,45 +200,42 @@ def test_redundancy_releases_nothing_after_a_fault(cpu, name, when):
 def test_each_intermediate_is_the_references(cpu, name, names):
     """Stops at each named operation, and reads what the routine that it calls has written."""
     scheme, protection = scheme_named(name), protect(*names)
-    firmware, inputs = loaded(cpu, scheme, protection, Window("ladder", 0, 4))
-    image, machine, f = firmware.image, firmware.machine, scheme.field
+    image, f = build_image(scheme, cpu), scheme.field
+    entries = {s.address for n, s in image.symbols.items() if n.startswith(("fe", "fp2_"))}
+    rom = flatten([section for section in image.sections if not section.writable])
+    program = Program(FRONT_ENDS[cpu], *rom, image, stops=entries | image.marks.keys())
+    firmware, inputs = loaded(cpu, scheme, protection, Window("ladder", 0, 4), program)
+    machine = firmware.machine
     bits = scheme.ladder_bits(*inputs, protection)[:4]
-    expected = {}
-    for i, op in enumerate(
-        scheme.record(inputs[1], bits, scheme.decode_randomness(inputs[2], protection).scale)
-    ):
+    expected = []
+    for op in scheme.record(inputs[1], bits, scheme.decode_randomness(inputs[2], protection).scale):
         base, _, part = op.name.partition(".")
         if part in ("", "0") or (op.name == "M3.1" and not names):
-            expected[i] = (base, values := [])
+            expected.append((base, values := []))
         if part == "" or part.isdigit():
             values += op.value if isinstance(op.value, tuple) else [op.value]
 
-    addresses = cache(lambda site: machine.program.site(site).address)
+    window, front_end, size = [], machine.program.front_end, element_bytes(scheme)
+    unit, pending, written = pow(image.montgomery_factor, -1, f.p), [], []
 
-    def address():
-        if machine.cursor["micro"] < 0:
-            return int(machine.cursor["pc"])
-        return addresses(int(machine.program.code[machine.cursor["micro"]]["site"]))
+    def arrive(address):
+        if window == [True] and address in image.marks:
+            texts = (mark.split() for mark in image.marks[address])
+            pending[:] = [words[1] for words in texts if words[0] == "operation"] or pending
+        if address in entries and pending and pending != ["swap"]:
+            out = int(machine.registers[front_end.arguments[0], 0])
+            operation, count = pending.pop(), len(expected[len(written)][1])
+            machine.break_at_return(
+                lambda: written.append((operation, machine.read(out, size * count)[0]))
+            )
 
-    def step_until(condition):
-        while not condition():
-            assert not machine.run(1)
-
-    entries = {s.address for n, s in image.symbols.items() if n.startswith(("fe", "fp2_"))}
-    front_end, size = machine.program.front_end, element_bytes(scheme)
-    unit = pow(image.montgomery_factor, -1, f.p)
-    machine.enter(image.symbols["lab_run"].address, firmware.stack_top)
-    started = []
-    firmware.on_trigger = started.append
-    step_until(lambda: started)
-    for base, values in expected.values():
-        wanted = f"operation {base.partition('_')[2] or base} "
-        step_until(lambda w=wanted: any(m.startswith(w) for m in image.marks.get(address(), [])))
-        caller = image.function_at(address())
-        step_until(lambda: address() in entries)
-        out = int(machine.registers[front_end.arguments[0], 0])
-        step_until(lambda c=caller: address() in image.marks or image.function_at(address()) == c)
-        words = machine.read(out, size * len(values))[0].reshape(len(values), size)
+    firmware.on_trigger = window.append
+    for address in entries | image.marks.keys():
+        machine.break_at(address, partial(arrive, address))
+    firmware.run()
+    for (base, values), (operation, data) in zip(expected, written, strict=True):
+        assert operation == (base.partition("_")[2] or base)
+        words = data.reshape(len(values), size)
         assert [int.from_bytes(x, "little") * unit % f.p for x in words] == values, base
 
 
