@@ -75,6 +75,9 @@ def _weaker_settings(old: Json, new: Json) -> Iterator[str]:
             numbers = isinstance(was, int | float) and isinstance(now, int | float)
             if (now > was if key == "noise" else now < was) if numbers else was != now:
                 yield f"{table}.{key} was {was} and is {now}"
+    was, now = (campaign.get("fpga", {}).get("units") for campaign in (old, new))
+    if now and not (was and set(was) <= set(now)):
+        yield f"fpga.units was {was or 'all'} and is {now}"
     was, now = old.get("firmware", {}), new.get("firmware", {})
     if bool(was) != bool(now):
         yield "only one of them tests a [firmware]"
@@ -163,5 +166,8 @@ def compare(before: str | PathLike[str], after: str | PathLike[str]) -> dict[str
 
 def regressed(comparison: Json) -> bool:
     """Whether the second run leaks in a new place, or cannot vouch for what it lost."""
-    sure = (v for v in comparison["variants"].values() if v["complete"] or v["before"] != "leak")
-    return bool(comparison["weaker"] or any(variant["gained"] for variant in sure))
+    variants = comparison["variants"].values()
+    gained = any(v["gained"] for v in variants if v["complete"] or v["before"] != "leak")
+    # A leak has no place if it shows in what alignment shifted, or in which traces were dropped.
+    fell = any((v["before"], v["after"]) == ("no-leak", "leak") for v in variants)
+    return bool(comparison["weaker"] or gained or fell)
