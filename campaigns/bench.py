@@ -97,7 +97,7 @@ def on_bench(bench: Bench) -> Connect:
         if bench.config.capture.check_signal:
             record_checked(plan, source, plan.pilot)  # a board that computes wrongly is named first
             each_checked = source.watch_signal(_controls(plan))
-            if not each_checked and getattr(bench.scope, "slots", None) == 1:  # a VISA scope's
+            if not each_checked and not source.setup.sees_false_triggers:
                 caveats.append(_FALSE_TRIGGERS)
         else:
             caveats.append(_UNCHECKED)

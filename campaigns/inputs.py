@@ -184,7 +184,7 @@ class Plan:
         rng = self._rng("reach")
         secrets = (self.scheme.sample_secret(rng) for _ in range(64))
         seen = {self._bits(secret, self.point, self.randomness) for secret in secrets}
-        return len(seen) > 1 or self.window.region == "setup"
+        return len(seen) > 1
 
 
 def _inputs(first: int, runs: list[_Run]) -> Inputs:

@@ -12,15 +12,10 @@ from ladderlab.analysis import Assessment
 from ladderlab.campaigns.capture import Capture
 from ladderlab.campaigns.capture_spread import SpreadCapture
 from ladderlab.campaigns.cluster import Cluster
+from ladderlab.campaigns.coverage import coverage
 from ladderlab.campaigns.folder import Folder, read_json, write_json
 from ladderlab.campaigns.inputs import Plan
-from ladderlab.campaigns.outcome import (
-    Outcome,
-    coverage,
-    fault_counts,
-    qualified,
-    untested,
-)
+from ladderlab.campaigns.outcome import Outcome, fault_counts, qualified, untested
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.targets import Connect, Target, simulate
 from ladderlab.campaigns.tvla import tvla
@@ -115,11 +110,8 @@ class Job:
         elif campaign.preprocess:
             keys: dict[str, Any] = campaign.model_dump(include={"order", "alpha", "preprocess"})
             judged = tvla(self.file, progress=progress, cluster=self.workers, **keys)
-            result, summary, sample_map = (
-                judged.ttest,
-                judged.summary,
-                judged.sample_map or sample_map,
-            )
+            result, summary = judged.ttest, judged.summary
+            sample_map = judged.sample_map or sample_map
         else:
             result = assessment.result(exact=not self.unique)
             summary = result.summary(sample_map)
@@ -129,7 +121,8 @@ class Job:
         return Outcome(self._qualified(summary), result, sample_map, *example)
 
     def _qualified(self, summary: dict[str, Any]) -> dict[str, Any]:
-        return qualified(summary, self.attributes) | {"expect": self.plan.variant.expect}
+        # A coverage that the summary has already is the narrower one, of a preprocessing window.
+        return qualified(summary, self.attributes) | summary | {"expect": self.plan.variant.expect}
 
     def _complete(self, threads: int, progress: Progress, tested: bool) -> Assessment | None:
         campaign, form = self.campaign, self.source.format

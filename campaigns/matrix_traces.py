@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab.analysis import Assessment
+from ladderlab.campaigns.coverage import coverage
 from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.machine import check_memory
-from ladderlab.campaigns.outcome import coverage
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.targets import Connect
 from ladderlab.tracesets.source import Rows

@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 from ladderlab.analysis import TTestResult
 from ladderlab.analysis.welch import CLASSIC_THRESHOLD
 from ladderlab.campaigns.display import outcome_card, results_cards
-from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.model import Campaign
-from ladderlab.targets.fpga.catalogue import FPGAS
 from ladderlab.tracesets.samplemap import IDLE, SampleMap
 from ladderlab.tracesets.traceset import TraceSet
 
@@ -96,51 +94,6 @@ class Results:
 
     def _repr_html_(self) -> str:
         return results_cards(self)
-
-
-def _blind_spots(plan: Plan) -> list[str]:
-    """Why this test could not show a leak, even of unprotected code."""
-    campaign, spots = plan.campaign, []
-    if campaign.test == "secret" and not plan.secret_reaches_window():
-        spots.append(
-            "these steps work on the same scalar bits whatever the secret is (clamping or blinding "
-            "decides them), so they cannot show whether its bits leak: test later steps"
-        )
-    if campaign.test == "secret" and (reason := plan.scheme.rejection(plan.point)):
-        spots.append(f"fixed_point is not valid ({reason}), so the secret may have no effect on it")
-    return spots + blind_model(campaign)
-
-
-def blind_model(campaign: Campaign) -> list[str]:
-    if any(weight for term, weight in campaign.leakage.weights().items() if term != "bus_address"):
-        return []
-    return ["the leakage model counts addresses alone, and sees no data"]
-
-
-def coverage(
-    plan: Plan, caveats: Sequence[str] = (), approximate_map: bool = False
-) -> dict[str, Any]:
-    """What a variant's traces can speak for, as stored with them."""
-    campaign, window = plan.campaign, plan.window
-    steps = plan.scheme.steps(plan.protection)
-    caveats = list(caveats)
-    if campaign.test == "null":
-        caveats.append("both classes are random: this checks the method, not the target")
-    if campaign.test == "secret" and window.region == "ladder" and not plan.swaps_vary():
-        caveats.append("these steps swap alike for every secret, so the swap itself goes untested")
-    if "redundancy" in plan.protection and campaign.target not in FPGAS:  # those interleave both
-        caveats.append("no region holds redundancy's second computation, or its comparison")
-    return {
-        "test": campaign.test,
-        "region": window.region,
-        "steps": [window.first, window.last],
-        "steps_in_region": steps[window.region],
-        "operations": campaign.kept_operations(plan.name),
-        "regions_not_tested": [region for region in steps if region != window.region],
-        "caveats": caveats,
-        "blind_spots": _blind_spots(plan),
-        "approximate_map": approximate_map,
-    }
 
 
 def qualified(summary: Mapping[str, Any], attributes: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ladderlab.campaigns.coverage import NULL_TEST, blind_settings
 from ladderlab.campaigns.firmware_table import EVERY
-from ladderlab.campaigns.outcome import blind_model
 from ladderlab.campaigns.own_inputs import OwnPlan
 from ladderlab.campaigns.own_leaks import Attribution, Leak
 from ladderlab.campaigns.own_places import Places
@@ -49,16 +49,13 @@ def _blind_spots(plan: OwnPlan, source: OwnFirmware) -> Iterator[str]:
                 f"the output does not change with the {name}, so {call.function} may be ignoring "
                 "or refusing its inputs: check the arguments"
             )
-    judged = test == "secret" and plan.campaign.scheme and plan.point
-    if reason := judged and plan.scheme.rejection(plan.point):
-        yield f"fixed_point is not valid ({reason}), so the secret may have no effect on it"
-    yield from blind_model(plan.campaign)
+    yield from blind_settings(plan)
 
 
 def _caveats(plan: OwnPlan, source: OwnFirmware, places: Places) -> Iterator[str]:
     call, survey, elf = plan.call, source.survey, places.elf
     if plan.campaign.test == "null":
-        yield "both classes are random: this checks the method, not the target"
+        yield NULL_TEST
     if not plan.campaign.scheme:
         seen = "not checked against a reference" if call.size("out") else "not looked at"
         yield f"without `scheme` the inputs are random bytes, and the results are {seen}"

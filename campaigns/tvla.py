@@ -22,6 +22,7 @@ from ladderlab.analysis.preprocessing.audit import Findings, audit
 from ladderlab.analysis.preprocessing.pipeline import history
 from ladderlab.campaigns import machine
 from ladderlab.campaigns.cluster import COPIES, Cluster, open_cluster
+from ladderlab.campaigns.coverage import after_window
 from ladderlab.campaigns.outcome import Outcome, fault_counts, qualified
 from ladderlab.campaigns.png import check_png
 from ladderlab.campaigns.progress import Progress
@@ -72,15 +73,15 @@ def tvla(
     past = [entry for file in files for entry in history(file)]
     if any(entry.get("split") for entry in (*past, *(step.options for step in pipeline.steps))):
         raise InputError("the steps of one trace are not independent traces: test without split")
-    job = _Job(order, alpha, chi_square, bivariate, pipeline, past, traces)
-    job.check_size(files)
+    tests = _Tests(order, alpha, chi_square, bivariate, pipeline, past, traces)
+    tests.check_size(files)
     source, labels = _labelled(files, groups, traces)
     with open_cluster(cluster, progress) as workers:
         if workers is None:
-            outcome = job.run(source, labels, progress)
+            outcome = tests.run(source, labels, progress)
         else:
             with sharing(workers, stored) as shared:
-                outcome = job.run_on(workers, shared, source, labels, progress)
+                outcome = tests.run_on(workers, shared, source, labels, progress)
     if len(files) == 1 and traces is None and "fault_names" in files[0].attributes:
         outcome.summary["faults"] = fault_counts(files[0])
     if plot is not None:
@@ -91,7 +92,7 @@ def tvla(
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Tests:
     """Which tests to run on what, wherever that is done."""
 
     order: int
@@ -213,7 +214,9 @@ class _Job:
         # A virtual bench is simulated too, but it counts faults because it can have them.
         exact = bool(traces.attributes.get("simulated")) and "fault_names" not in traces.attributes
         result, places = assessment.result(exact), traces.sample_map
-        outcome = Outcome(qualified(result.summary(places), traces.attributes), result, places)
+        cut = self._cut or any(entry["step"].startswith("window") for entry in self.past)
+        attributes = after_window(traces.attributes) if cut else traces.attributes
+        outcome = Outcome(qualified(result.summary(places), attributes), result, places)
         others = {name: test.result(alpha, exact).summary(places) for name, test in tests.items()}
         return outcome, others
 

@@ -30,7 +30,7 @@ _FAULTS = {  # after one, and after several
 _THROUGH = {
     "branch": "a branch",
     "address": "an address",
-    "division": "a division's time",
+    "division": "an instruction's time",
     "predicate": "whether an instruction is executed",
 }
 _TERMS = {

@@ -502,12 +502,3 @@ def test_a_thousand_captures_with_faults_and_five_kills(tmp_path):
     assert (stored.traces, summary["traces"], summary["verdict"]) == (1000, 1000, "no-leak")
     assert sum(summary["faults"].values()) >= max(faults, 15)
     assert summary["max_t"] == pytest.approx(tvla(stored.path).summary["max_t"])
-
-
-@with_no_report
-def test_a_secret_test_that_cannot_see_the_secret_is_inconclusive(tmp_path, fake):
-    blind = campaign(600, test="secret", steps=[0, 1])
-    outcome = run(blind, tmp_path, keep=True, connect=fake()).variants["a"]
-    for judged in outcome, tvla(tmp_path / "a.ets"):
-        assert judged.verdict == judged.ttest.verdict == "inconclusive"
-        assert "test later steps" in judged.summary["causes"][0]

@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
 
-from ladderlab.campaigns import Campaign, load
+from ladderlab.campaigns import load
 from ladderlab.campaigns.inputs import Plan
-from ladderlab.campaigns.outcome import coverage
-from ladderlab.simulation.models import LeakageModel
 
 
 def distinct(rows):
@@ -49,46 +47,3 @@ def test_given_fixed_inputs_are_used():
     groups, inputs = plan.draw(0, 20)
     assert {*map(bytes, inputs.point[groups == 0])} == {plan.scheme.base_point}
     assert {*map(bytes, inputs.secret)} == {b"\x42" * 32}
-
-
-@pytest.mark.parametrize(
-    ("countermeasures", "steps", "blind"),
-    [
-        ([], [0, 1], True),
-        ([], [0, 2], False),
-        (["blinding"], [0, 2], True),
-        (["blinding"], [300, 302], False),
-    ],
-)
-def test_a_secret_test_that_cannot_see_the_secret_says_so(countermeasures, steps, blind):
-    variants = {"a": {"countermeasures": countermeasures}}
-    plan = Plan(load("null", test="secret", steps=steps, variants=variants), "a")
-    assert bool(coverage(plan)["blind_spots"]) == blind
-
-
-@pytest.mark.parametrize(
-    ("keys", "field", "words"),
-    [
-        (
-            {"test": "secret", "region": "finish", "fixed_point": "00" * 32},
-            "blind_spots",
-            "not valid",
-        ),
-        (
-            {"leakage": dict.fromkeys(LeakageModel().weights(), 0.0) | {"bus_address": 1.0}},
-            "blind_spots",
-            "addresses alone",
-        ),
-        ({"test": "secret", "steps": [253, 255]}, "caveats", "swap itself goes untested"),
-        (
-            {"variants": {"unprotected": {"countermeasures": ["redundancy"]}}},
-            "caveats",
-            "second computation",
-        ),
-    ],
-)
-def test_what_a_test_cannot_see_is_said(keys, field, words):
-    assert words in " ".join(
-        coverage(Plan(Campaign(scheme="x25519", **keys), "unprotected"))[field]
-    )
-    assert not coverage(Plan(Campaign(scheme="x25519", test="secret"), "unprotected"))[field]

@@ -1,0 +1,79 @@
+"""What a variant's traces can speak for, and why they could not show a leak."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ladderlab import InputError
+from ladderlab.campaigns.inputs import Plan
+from ladderlab.campaigns.model import Campaign
+from ladderlab.campaigns.reader import validated
+from ladderlab.targets.fpga.catalogue import FPGAS
+
+NULL_TEST = "both classes are random: this checks the method, not the target"
+_SAME_BITS = (
+    "these steps work on the same scalar bits whatever the secret is (clamping or blinding "
+    "decides them), so they cannot show whether its bits leak: test later steps"
+)
+_SAME_SWAPS = "these steps swap alike for every secret, so the swap itself goes untested"
+_UNKNOWN_BITS = (
+    "these traces do not name one campaign, so the window may hold only steps that clamping or "
+    "blinding decides: test them whole"
+)
+
+
+def blind_settings(plan: Plan) -> list[str]:
+    """Why no window could show a leak, even of unprotected code."""
+    campaign, spots = plan.campaign, []
+    judged = campaign.test == "secret" and campaign.scheme and plan.point
+    if reason := judged and plan.scheme.rejection(plan.point):
+        spots.append(f"fixed_point is not valid ({reason}), so the secret may have no effect on it")
+    weights = campaign.leakage.weights()
+    if not any(weight for term, weight in weights.items() if term != "bus_address"):
+        spots.append("the leakage model counts addresses alone, and sees no data")
+    return spots
+
+
+def _of_steps(plan: Plan) -> tuple[list[str], list[str]]:
+    """The caveats and the blind spots that depend on the window's steps."""
+    if plan.campaign.test != "secret" or plan.window.region != "ladder":
+        return [], []
+    return [_SAME_SWAPS] * (not plan.swaps_vary()), [_SAME_BITS] * (
+        not plan.secret_reaches_window()
+    )
+
+
+def coverage(
+    plan: Plan, caveats: Sequence[str] = (), approximate_map: bool = False
+) -> dict[str, Any]:
+    """As it is stored with the traces."""
+    campaign, window = plan.campaign, plan.window
+    steps, (of_steps, spots) = plan.scheme.steps(plan.protection), _of_steps(plan)
+    caveats = [*caveats, *[NULL_TEST] * (campaign.test == "null"), *of_steps]
+    if "redundancy" in plan.protection and campaign.target not in FPGAS:  # those interleave both
+        caveats.append("no region holds redundancy's second computation, or its comparison")
+    return {
+        "test": campaign.test,
+        "region": window.region,
+        "steps": [window.first, window.last],
+        "steps_in_region": steps[window.region],
+        "operations": campaign.kept_operations(plan.name),
+        "regions_not_tested": [region for region in steps if region != window.region],
+        "caveats": caveats,
+        "blind_spots": spots + blind_settings(plan),
+        "approximate_map": approximate_map,
+    }
+
+
+def after_window(attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The attributes of cut traces, with what holds for the steps that are left."""
+    covered = attributes.get("coverage") or {}
+    if (covered.get("test"), covered.get("region")) != ("secret", "ladder"):
+        return attributes
+    try:
+        campaign = validated(Campaign, {**attributes["campaign"], "steps": covered["steps"]})
+        caveats, spots = _of_steps(Plan(campaign, attributes["variant"]))
+    except (InputError, KeyError):  # as in a file that joins several runs
+        caveats, spots = [], [_UNKNOWN_BITS]
+    more = {"caveats": caveats, "blind_spots": spots}
+    merged = {key: [*dict.fromkeys([*covered[key], *texts])] for key, texts in more.items()}
+    return {**attributes, "coverage": {**covered, **merged}}

@@ -1,0 +1,83 @@
+"""What a test could not see is said, and rules out "no-leak"."""
+
+import h5py
+import pytest
+
+from ladderlab.campaigns import Campaign, load, run
+from ladderlab.campaigns.coverage import coverage
+from ladderlab.campaigns.inputs import Plan
+from ladderlab.campaigns.preprocess import preprocess
+from ladderlab.campaigns.tvla import tvla
+from ladderlab.simulation.models import LeakageModel
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+RPC = {"a": {"countermeasures": ["rpc"]}}
+
+
+@pytest.mark.parametrize(
+    ("countermeasures", "steps", "blind"),
+    [
+        ([], [0, 1], True),
+        ([], [0, 2], False),
+        (["blinding"], [0, 2], True),
+        (["blinding"], [300, 302], False),
+    ],
+)
+def test_a_secret_test_that_cannot_see_the_secret_says_so(countermeasures, steps, blind):
+    variants = {"a": {"countermeasures": countermeasures}}
+    plan = Plan(load("null", test="secret", steps=steps, variants=variants), "a")
+    assert bool(coverage(plan)["blind_spots"]) == blind
+
+
+@pytest.mark.parametrize(
+    ("keys", "field", "words"),
+    [
+        (
+            {"test": "secret", "region": "finish", "fixed_point": "00" * 32},
+            "blind_spots",
+            "not valid",
+        ),
+        (
+            {"leakage": dict.fromkeys(LeakageModel().weights(), 0.0) | {"bus_address": 1.0}},
+            "blind_spots",
+            "addresses alone",
+        ),
+        ({"test": "secret", "steps": [253, 255]}, "caveats", "swap itself goes untested"),
+        (
+            {"variants": {"unprotected": {"countermeasures": ["redundancy"]}}},
+            "caveats",
+            "second computation",
+        ),
+    ],
+)
+def test_what_a_test_cannot_see_is_said(keys, field, words):
+    assert words in " ".join(
+        coverage(Plan(Campaign(scheme="x25519", **keys), "unprotected"))[field]
+    )
+    assert not coverage(Plan(Campaign(scheme="x25519", test="secret"), "unprotected"))[field]
+
+
+def test_a_secret_test_that_cannot_see_the_secret_is_inconclusive(tmp_path, fake):
+    blind = load("null", test="secret", traces=600, steps=[0, 1], variants=RPC)
+    outcome = run(blind, tmp_path, keep=True, connect=fake()).variants["a"]
+    for judged in outcome, tvla(tmp_path / "a.ets"):
+        assert judged.verdict == judged.ttest.verdict == "inconclusive"
+        assert "test later steps" in judged.summary["causes"][0]
+
+
+@pytest.mark.parametrize(
+    ("window", "steps", "verdict"),
+    [("window:0,20", [0, 1], "inconclusive"), ("window:20", [1, 2], "no-leak")],
+)
+def test_a_window_is_judged_by_the_steps_that_it_keeps(tmp_path, fake, window, steps, verdict):
+    # Clamping decides step 0, which is the source's first 20 samples.
+    campaign = load("null", test="secret", traces=600, variants=RPC, preprocess=[window])
+    outcome, raw = run(campaign, tmp_path, connect=fake()).variants["a"], tmp_path / "a.ets"
+    preprocess(raw, [window], tmp_path / "cut.ets")
+    for judged in outcome, tvla(raw, preprocess=[window]), tvla(tmp_path / "cut.ets"):
+        assert (judged.verdict, judged.summary["coverage"]["steps"]) == (verdict, steps)
+    assert tvla(raw).verdict == "no-leak"
+    with h5py.File(raw, "r+") as file:
+        del file.attrs["campaign"]
+    assert "do not name one campaign" in tvla(raw, preprocess=[window]).summary["causes"][0]
