@@ -1,7 +1,8 @@
 """Statistics, preprocessing and plots, on arrays and trace sets."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ladderlab.lazy import exports
 
 if TYPE_CHECKING:
     from ladderlab.analysis.assessment import Assessment
@@ -39,23 +40,16 @@ __all__ = [
     "ttest",
 ]
 
-_MODULES = (
-    "assessment",
-    "planning",
-    "result",
-    "tvla",
-    "snr",
-    "cpa",
-    "means",
-    "chisquare",
-    "bivariate",
-)
-
-
-def __getattr__(name: str) -> Any:
-    # The statistics bring numba, which checking a campaign's preprocessing steps does not need.
-    if name in __all__:
-        for home in _MODULES:
-            if hasattr(module := import_module(f"{__name__}.{home}"), name):
-                return getattr(module, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# The statistics bring numba, which checking a campaign's preprocessing steps does not need.
+_HOMES = {
+    "assessment": "Assessment",
+    "bivariate": "BivariateResult BivariateTTest bivariate_ttest",
+    "chisquare": "Bins ChiSquare ChiSquareResult chi_square_test",
+    "cpa": "ClassCpa Cpa CpaResult correlate",
+    "means": "DifferenceOfMeans MeansResult difference_of_means",
+    "planning": "traces_needed",
+    "result": "TTestResult",
+    "snr": "Snr SnrResult signal_to_noise",
+    "tvla": "TTest ttest",
+}
+__getattr__, __dir__ = exports(__name__, _HOMES)

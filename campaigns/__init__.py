@@ -4,8 +4,9 @@
 >>> results.variants["randomized"].verdict
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ladderlab.lazy import exports
 
 if TYPE_CHECKING:
     from ladderlab.campaigns.bench_file import load_bench
@@ -28,25 +29,14 @@ __all__ = [
     "run",
 ]
 
+# The runner brings numba and matplotlib, which listing or refusing a campaign does not need.
 _HOMES = {
-    "Campaign": "model",
-    "Outcome": "outcome",
-    "Progress": "progress",
-    "Results": "outcome",
-    "StatusLine": "display",
-    "Tabulated": "display",
-    "load": "reader",
-    "load_bench": "bench_file",
-    "run": "runner",
+    "bench_file": "load_bench",
+    "display": "StatusLine Tabulated",
+    "model": "Campaign",
+    "outcome": "Outcome Results",
+    "progress": "Progress",
+    "reader": "load",
+    "runner": "run",
 }
-
-
-def __getattr__(name: str) -> Any:
-    # The runner brings numba and matplotlib, which listing or refusing a campaign does not need.
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__ = exports(__name__, _HOMES)

@@ -4,8 +4,9 @@
 >>> peak = max(batch.max() for batch in traces.batches())
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ladderlab.lazy import exports
 
 if TYPE_CHECKING:
     from ladderlab.tracesets.files import open_traces
@@ -15,20 +16,11 @@ if TYPE_CHECKING:
 
 __all__ = ["Reading", "SampleMap", "TraceSet", "open_traces"]
 
+# The readers bring h5py, which most users of the shared types do not need.
 _HOMES = {
-    "Reading": "reading",
-    "SampleMap": "samplemap",
-    "TraceSet": "traceset",
-    "open_traces": "files",
+    "files": "open_traces",
+    "reading": "Reading",
+    "samplemap": "SampleMap",
+    "traceset": "TraceSet",
 }
-
-
-def __getattr__(name: str) -> Any:
-    # The readers bring h5py, which most users of the shared types do not need.
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__ = exports(__name__, _HOMES)

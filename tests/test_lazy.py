@@ -1,0 +1,11 @@
+from importlib import import_module
+
+import pytest
+
+
+@pytest.mark.parametrize("name", ["analysis", "campaigns", "tracesets"])
+def test_a_package_has_and_lists_each_of_its_public_names(name):
+    package = import_module(f"ladderlab.{name}")
+    assert [getattr(package, each).__name__ for each in package.__all__] == package.__all__
+    assert set(package.__all__) <= set(dir(package))
+    assert not hasattr(package, "absent")
