@@ -19,7 +19,6 @@ from ladderlab.analysis.inputs import (
     as_groups,
     check_alpha,
     check_count,
-    check_memory,
     check_merge,
 )
 from ladderlab.analysis.judged import Judged, judged
@@ -28,6 +27,7 @@ from ladderlab.analysis.result import json_number
 from ladderlab.analysis.tvla import TTest
 from ladderlab.analysis.verdict import NARROW, POWERLESS, Mask, counted
 from ladderlab.analysis.welch import MINIMUM_CLASS, Welch, detectable_effect, welch
+from ladderlab.tracesets.limits import check_memory
 from ladderlab.tracesets.samplemap import SampleMap
 
 _ROUNDING = 1e-12  # a difference of moments this small, relative to them, is zero
@@ -98,7 +98,7 @@ class BivariateTTest:
         samples = check_count("the number of samples", samples, 2)
         needed = cls.memory(samples, check_count("the bivariate window", window, 2))
         what = f"the bivariate test of {samples:,} samples with a window of {window:,}"
-        check_memory(what, needed, limit, "narrow the window, or cut or decimate the traces")
+        check_memory(what, needed, "narrow the window, or cut or decimate the traces", limit)
 
     def update(self, traces: ArrayLike, groups: ArrayLike) -> None:
         """Add traces × samples, each labelled 0 (fixed) or 1 (random)."""

@@ -17,7 +17,6 @@ from ladderlab.analysis.inputs import (
     as_groups,
     check_alpha,
     check_count,
-    check_memory,
     check_merge,
     working_dtype,
 )
@@ -28,6 +27,7 @@ from ladderlab.analysis.preprocessing.stage import sampled
 from ladderlab.analysis.threads import by_columns
 from ladderlab.analysis.tvla import TTest
 from ladderlab.analysis.verdict import POWERLESS, Mask, describe_samples
+from ladderlab.tracesets.limits import check_memory
 from ladderlab.tracesets.samplemap import SampleMap
 
 BINS = 32
@@ -165,7 +165,7 @@ class ChiSquare:
     @classmethod
     def check_memory(cls, samples: int, bins: int, limit: float) -> None:
         what = f"the χ² test of {samples:,} samples"
-        check_memory(what, cls.memory(samples, bins), limit, "test a window of the traces")
+        check_memory(what, cls.memory(samples, bins), "test a window of the traces", limit)
 
     def update(self, traces: ArrayLike, groups: ArrayLike) -> None:
         """Add traces × samples, each labelled 0 (fixed) or 1 (random)."""

@@ -9,7 +9,6 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ladderlab import InputError
-from ladderlab.tracesets.disk import size_text
 
 Rails = tuple[float, float]  # the ADC's lowest and highest value
 
@@ -161,14 +160,6 @@ def check_count(name: str, value: int, least: int = 1) -> int:
     if not isinstance(value, Integral) or value < least:
         raise InputError(f"{name} must be a whole number from {least} up, not {value!r}")
     return int(value)
-
-
-def check_memory(what: str, needed: int, limit: float, remedy: str) -> None:
-    if needed > limit:
-        raise InputError(
-            f"{what} needs {size_text(needed)} of memory, and the limit is {size_text(limit)}: "
-            f"{remedy}"
-        )
 
 
 def check_merge(ours: Any, theirs: Any) -> None:

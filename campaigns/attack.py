@@ -14,7 +14,6 @@ from ladderlab.analysis.attacks.registry import method_named
 from ladderlab.analysis.attacks.result import Result
 from ladderlab.analysis.attacks.success import Rate, success_rates
 from ladderlab.analysis.preprocessing import parse
-from ladderlab.campaigns import machine
 from ladderlab.campaigns.attack_oracle import ChosenPoints
 from ladderlab.campaigns.cluster import Cluster, ClusterError, open_cluster
 from ladderlab.campaigns.model import Campaign
@@ -23,6 +22,7 @@ from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.shares import Shared, WorkerParts, sharing
 from ladderlab.campaigns.targets import Connect, simulate
 from ladderlab.tracesets.files import Stored
+from ladderlab.tracesets.limits import memory_limit
 from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.traceset import TraceSet
 
@@ -56,7 +56,7 @@ def _evaluate(
 
 
 def _within_memory(options: Options) -> Options:
-    return replace(options, memory=min(options.memory, machine.MEMORY_SHARE * machine.memory()))
+    return replace(options, memory=min(options.memory, memory_limit()))
 
 
 def _rates(method: str, traces: TraceSet, options: Options) -> list[Rate]:

@@ -17,13 +17,11 @@ from ladderlab.acquisition.fpga_loading import install
 from ladderlab.acquisition.source import BenchSource
 from ladderlab.acquisition.timing import Run, run_of
 from ladderlab.acquisition.virtual.probe import describe
-from ladderlab.analysis import Assessment
 from ladderlab.campaigns.bench_file import load_bench
 from ladderlab.campaigns.capture import record_checked
 from ladderlab.campaigns.inputs import Plan
-from ladderlab.campaigns.machine import check_memory
 from ladderlab.campaigns.progress import Progress
-from ladderlab.campaigns.targets import Connect, Target
+from ladderlab.campaigns.targets import Connect, Target, check_length
 from ladderlab.targets.firmware.board_image import build_for_board
 from ladderlab.targets.fpga.boards.build import load_design
 from ladderlab.targets.fpga.catalogue import FPGAS
@@ -91,8 +89,9 @@ def on_bench(bench: Bench) -> Connect:
     def connect(plan: Plan, progress: Progress) -> Target:
         source, campaign = bench_source(bench, plan, progress), plan.campaign
         form, operation = source.format, source.operation
-        needed = Assessment.memory(form.samples, campaign.order, form.dtype)
-        check_memory(needed, form.samples, "test fewer steps, or lower the sample rate")
+        check_length(
+            campaign, form.samples, form.dtype, "test fewer steps, or lower the sample rate"
+        )
         caveats = []
         if bench.config.capture.check_signal:
             record_checked(plan, source, plan.pilot)  # a board that computes wrongly is named first

@@ -23,8 +23,8 @@ from uuid import uuid4
 
 from ladderlab import InputError, TargetError
 from ladderlab.analysis.threads import usable_cores
-from ladderlab.campaigns import machine
 from ladderlab.campaigns.progress import Progress
+from ladderlab.tracesets.limits import MEMORY_SHARE, check_memory
 
 T = TypeVar("T")
 
@@ -232,14 +232,14 @@ class Cluster:
         if self._local:
             each = _WORKER_BYTES + needed
             what += f" on {self._local_workers} local workers"
-            machine.require(each * self._local_workers, what, f"{remedy}, or use fewer workers")
+            check_memory(what, each * self._local_workers, f"{remedy}, or use fewer workers")
             return
         with self._explained():
             workers = self._workers()
         for address, worker in workers.items():
             if limit := worker.get("memory_limit"):
                 total = needed * worker["nthreads"]
-                machine.require(total, what, remedy, limit, f"worker {address}")
+                check_memory(f"{what} on worker {address}", total, remedy, MEMORY_SHARE * limit)
 
     @contextmanager
     def job(self) -> Iterator[Job]:

@@ -1,12 +1,8 @@
 """A campaign on an FPGA target, in the RTL simulator."""
 
-import numpy as np
-
-from ladderlab.analysis import Assessment
 from ladderlab.campaigns.inputs import Plan
-from ladderlab.campaigns.machine import check_memory
 from ladderlab.campaigns.progress import Progress
-from ladderlab.campaigns.targets import SHORTER_WINDOW, Target
+from ladderlab.campaigns.targets import Target, check_length
 from ladderlab.simulation.rtl.source import SimulatedGateware
 from ladderlab.targets.fpga.design import design_of
 
@@ -15,9 +11,9 @@ def simulate_gateware(plan: Plan, progress: Progress) -> Target:
     """The campaign's core, in the RTL simulator."""
     campaign, options = plan.campaign, plan.campaign.fpga
     design = design_of(campaign.scheme, campaign.target, options, progress.note)
-    if campaign.test != "attack" and not campaign.operations:
+    if not campaign.operations:
         cycles = sum(p.schedule.period for p in design.triggered(plan.protection, plan.window))
-        check_memory(Assessment.memory(cycles, campaign.order, np.int16), cycles, SHORTER_WINDOW)
+        check_length(campaign, cycles)
     source = SimulatedGateware(
         design,
         plan.protection,

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from ladderlab.analysis import Assessment
 from ladderlab.campaigns.coverage import coverage
 from ladderlab.campaigns.inputs import Plan
-from ladderlab.campaigns.machine import check_memory
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.targets import Connect
+from ladderlab.tracesets.limits import check_memory
 from ladderlab.tracesets.source import Rows
 from ladderlab.tracesets.traceset import TraceSet
 
@@ -42,7 +42,8 @@ class Recording:
     def first(self, count: int) -> TraceSet:
         """As the runner would have stored them."""
         form, total = self.source.format, self.plan.campaign.traces
-        check_memory(count * form.samples * form.dtype.itemsize, form.samples, "attack fewer bits")
+        what = f"holding {count:,} traces of {form.samples:,} samples"
+        check_memory(what, count * form.samples * form.dtype.itemsize, "attack fewer bits")
         while (held := sum(map(len, self._batches))) < count:
             traces, columns = self.capture(held, min(self.source.batch_size, total - held))
             self._batches.append(traces)

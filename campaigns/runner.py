@@ -13,16 +13,14 @@ from ladderlab.campaigns.folder import Folder, write_json
 from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.job import Job
 from ladderlab.campaigns.junit import write_junit
-from ladderlab.campaigns.machine import check_memory
 from ladderlab.campaigns.model import Campaign
-from ladderlab.campaigns.outcome import (
-    Results,
-)
+from ladderlab.campaigns.outcome import Results
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.reader import load
 from ladderlab.campaigns.report import write_report
 from ladderlab.campaigns.targets import SHORTER_WINDOW, Connect, simulate
 from ladderlab.tracesets.disk import check_room
+from ladderlab.tracesets.limits import check_memory
 
 RESULTS_VERSION = 1
 
@@ -139,6 +137,6 @@ def _check_resources(jobs: list[Job], folder: Folder) -> None:
     samples = [job.source.format.samples for job in jobs]
     if sums:  # each variant's t, trace and map stay for the report
         held = sum(samples) * (9 * folder.campaign.order + 8)
-        check_memory(sums + held, max(samples), SHORTER_WINDOW)
+        check_memory(f"testing {max(samples):,} samples a trace", sums + held, SHORTER_WINDOW)
     # A checkpoint lies beside the one that it replaces for a moment.
     check_room(folder.path, sums + sum(job.disk_needed() for job in jobs))

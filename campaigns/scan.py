@@ -26,12 +26,12 @@ from ladderlab.analysis.welch import student_threshold
 from ladderlab.campaigns.bench import bench_source, record_checked, virtual_model
 from ladderlab.campaigns.folder import Folder, differences, read_json, write_json
 from ladderlab.campaigns.inputs import Plan
-from ladderlab.campaigns.machine import check_memory
 from ladderlab.campaigns.model import MAX_TRACES, Campaign, unknown
 from ladderlab.campaigns.png import save_png
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.scan_grid import Grid, Span
 from ladderlab.campaigns.scan_plot import heat_map
+from ladderlab.campaigns.targets import check_length
 from ladderlab.tracesets.samplemap import IDLE
 from ladderlab.tracesets.source import FAULTS
 
@@ -170,8 +170,9 @@ class Scan:
         progress, tour = progress or Progress(), self.grid.tour()
         campaign, source = self.plan.campaign, bench_source(self.bench, self.plan, progress)
         form = source.format
-        needed = Assessment.memory(form.samples, campaign.order, form.dtype)
-        check_memory(needed, form.samples, "scan fewer steps, or lower the sample rate")
+        check_length(
+            campaign, form.samples, form.dtype, "scan fewer steps, or lower the sample rate"
+        )
         scan = self._begun(source)
         points, total = scan["points"], len(tour) * campaign.traces
         if 0 < len(points) < len(tour):

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ladderlab.analysis import Assessment
 from ladderlab.campaigns.inputs import Plan
-from ladderlab.campaigns.machine import check_memory
+from ladderlab.campaigns.model import Campaign
 from ladderlab.campaigns.progress import Progress
 from ladderlab.curves.settings import Window
 from ladderlab.targets.fpga import require_tools
 from ladderlab.targets.fpga.catalogue import FPGAS
+from ladderlab.tracesets.limits import check_memory
 from ladderlab.tracesets.source import TraceSource
 
 SHORTER_WINDOW = "test fewer steps, or keep only some operations of the ladder"
@@ -31,6 +34,15 @@ class Target:
 Connect = Callable[[Plan, Progress], Target]
 
 
+def check_length(
+    campaign: Campaign, samples: int, dtype: DTypeLike = np.int16, remedy: str = SHORTER_WINDOW
+) -> None:
+    """Refuse traces that are too long for the campaign's t-test, if it has one."""
+    if campaign.test != "attack":
+        needed = Assessment.memory(samples, campaign.order, dtype)
+        check_memory(f"testing {samples:,} samples a trace", needed, remedy)
+
+
 def simulate(plan: Plan, progress: Progress) -> Target:
     """The campaign's firmware in the emulator, or its gateware in the RTL simulator."""
     if plan.campaign.target in FPGAS:
@@ -45,11 +57,6 @@ def simulate(plan: Plan, progress: Progress) -> Target:
     campaign = plan.campaign
     image = build_image(plan.scheme, campaign.target, notify=progress.note)
 
-    def check_length(samples: int) -> None:
-        if campaign.test != "attack":
-            needed = Assessment.memory(samples, campaign.order, np.int16)
-            check_memory(needed, samples, SHORTER_WINDOW)
-
     def source(window: Window) -> TraceSource:
         return SimulatedFirmware(
             image,
@@ -61,13 +68,15 @@ def simulate(plan: Plan, progress: Progress) -> Target:
             scope=campaign.scope,
             seed=plan.noise_seed,
             pilot=plan.pilot,
-            check_length=(lambda samples: None) if campaign.operations else check_length,
+            check_length=(lambda samples: None)
+            if campaign.operations
+            else partial(check_length, campaign),
         )
 
     steps = plan.window.last - plan.window.first
     if plan.window.region == "ladder" and steps > _LONG_WINDOW:
         # Ladder steps are equally long, so one shows whether all fit, without mapping them all.
-        check_length(steps * source(Window("ladder", 0, 1)).format.samples)
+        check_length(campaign, steps * source(Window("ladder", 0, 1)).format.samples)
     facts = {
         "word_bits": image.word_bits,
         "montgomery_factor": hex(image.montgomery_factor),

@@ -20,7 +20,6 @@ from ladderlab.analysis.moments import MAX_TRACES
 from ladderlab.analysis.preprocessing import Pipeline, parse
 from ladderlab.analysis.preprocessing.audit import Findings, audit
 from ladderlab.analysis.preprocessing.pipeline import history
-from ladderlab.campaigns import machine
 from ladderlab.campaigns.cluster import COPIES, Cluster, open_cluster
 from ladderlab.campaigns.coverage import after_window
 from ladderlab.campaigns.outcome import Outcome, fault_counts, qualified
@@ -31,6 +30,7 @@ from ladderlab.campaigns.tvla_sums import Groups, Remote, joined, sum_here, sum_
 from ladderlab.tracesets.files import Stored, check_apart
 from ladderlab.tracesets.groups import read_groups
 from ladderlab.tracesets.join import common_attributes
+from ladderlab.tracesets.limits import check_memory, memory_limit
 from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.traceset import Seekable, TraceSet
 
@@ -114,7 +114,7 @@ class _Tests:
         if count > MAX_TRACES:
             raise InputError(f"a test takes at most {MAX_TRACES:,} traces, not {count:,}")
         labels = count * (_LABEL_BYTES + _ROW_BYTES * bool(self.pipeline))
-        machine.require(labels, f"labelling {count:,} traces", "test fewer with --traces")
+        check_memory(f"labelling {count:,} traces", labels, "test fewer with --traces")
         one = replace(files[0], traces=1, columns={})
         self._memory(self._cut.apply(one), labels, others=False)
         self._memory(self.pipeline.tracewise.apply(one), labels, others=True)
@@ -124,8 +124,8 @@ class _Tests:
         samples = traces.samples
         check_shape(samples, self.order)
         needed = Assessment.memory(samples, self.order, traces.dtype)
-        machine.check_memory(held + needed, samples, _SHORTER)
-        room = machine.MEMORY_SHARE * machine.memory() - held
+        check_memory(f"testing {samples:,} samples a trace", held + needed, _SHORTER)
+        room = memory_limit() - held
         if others and self.chi_square:
             ChiSquare.check_memory(samples, BINS, room - needed)
             needed += ChiSquare.memory(samples)

@@ -31,13 +31,24 @@ def memory() -> int:
     return held
 
 
+def memory_limit() -> float:
+    return MEMORY_SHARE * memory()
+
+
+def check_memory(what: str, needed: int, remedy: str = "", limit: float | None = None) -> None:
+    """Refuse work that needs more bytes than `limit`, by default this computer's."""
+    whose, limit = (" on this computer", memory_limit()) if limit is None else ("", limit)
+    if needed > limit:
+        raise InputError(
+            f"{what} needs {size_text(needed)} of memory, and the limit{whose} is "
+            f"{size_text(limit)}{': ' * bool(remedy)}{remedy}"
+        )
+
+
 def check_fits(what: object, size: int) -> None:
     """Refuse what must be held whole, if memory has no room for it and one copy."""
-    if size > 1 << 26 and 2 * size > (limit := MEMORY_SHARE * memory()):
-        raise InputError(
-            f"reading {what} needs {size_text(2 * size)} of memory, and the limit on this "
-            f"computer is {size_text(limit)}"
-        )
+    if size > 1 << 26:
+        check_memory(f"reading {what}", 2 * size)
 
 
 def check_count(where: object, count: int, limit: int, what: str) -> None:

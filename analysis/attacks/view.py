@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from ladderlab import InputError
 from ladderlab.analysis.attacks.options import File, Options, Parts, T
 from ladderlab.analysis.clipping import BAD_SHARE
-from ladderlab.analysis.inputs import check_memory
 from ladderlab.analysis.moments import BLANK_WIDTH
 from ladderlab.analysis.preprocessing import Preprocessed, parse
 from ladderlab.analysis.preprocessing.stage import rows_of
 from ladderlab.curves import Scheme, scheme_named
 from ladderlab.curves.settings import Protection
 from ladderlab.tracesets.files import open_traces
+from ladderlab.tracesets.limits import check_memory
 from ladderlab.tracesets.samplemap import SampleMap
 from ladderlab.tracesets.traceset import TraceSet
 
@@ -209,7 +209,7 @@ class Whole:
         yield function(self._part, *arguments(range(self._part.view.traces)))
 
     def check_memory(self, fixed: int, each: int, what: str, remedy: str) -> None:
-        check_memory(what, fixed + each * self._part.view.traces, self._memory, remedy)
+        check_memory(what, fixed + each * self._part.view.traces, remedy, self._memory)
 
 
 def _faults(part: Part) -> tuple[tuple[int, str] | None, int]:

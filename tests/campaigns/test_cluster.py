@@ -17,7 +17,7 @@ from scipy import stats
 from ladderlab import InputError, TargetError
 from ladderlab.analysis import Assessment, ttest
 from ladderlab.analysis.attacks import Options
-from ladderlab.campaigns import Campaign, capture, capture_spread, machine, run, tvla_sums
+from ladderlab.campaigns import Campaign, capture, capture_spread, run, tvla_sums
 from ladderlab.campaigns import cluster as clusters
 from ladderlab.campaigns.attack import attack_file
 from ladderlab.campaigns.cluster import Cluster, ClusterError
@@ -25,6 +25,7 @@ from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.reader import validated
 from ladderlab.campaigns.targets import Target, simulate
 from ladderlab.campaigns.tvla import tvla
+from ladderlab.tracesets import limits
 from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.source import TimingLeak
 from ladderlab.tracesets.traceset import TraceSet
@@ -334,7 +335,7 @@ def test_dask_is_needed_only_with_the_option(tmp_path, monkeypatch):
 def test_a_test_too_large_is_refused_unread(tmp_path, monkeypatch, shape, options, message):
     np.lib.format.open_memmap(tmp_path / "sparse.npy", "w+", "i1", shape)
     np.save(tmp_path / "groups.npy", GROUPS[:100])
-    monkeypatch.setattr(machine, "memory", lambda: 10**9)
+    monkeypatch.setattr(limits, "memory", lambda: 10**9)
     forbid_reading(monkeypatch)
     with pytest.raises(InputError, match=f"{message}.* of memory"):
         tvla(tmp_path / "sparse.npy", groups=str(tmp_path / "groups.npy"), **options)
@@ -349,7 +350,7 @@ def test_a_test_too_large_is_refused_unread(tmp_path, monkeypatch, shape, option
 )
 def test_an_attack_too_large_is_refused_unread(tmp_path, monkeypatch, method, options):
     np.lib.format.open_memmap(tmp_path / "sparse.npy", "w+", "i1", (10**6, 100))
-    monkeypatch.setattr(machine, "memory", lambda: 10**9)
+    monkeypatch.setattr(limits, "memory", lambda: 10**9)
     forbid_reading(monkeypatch)
     with pytest.raises(InputError, match=r"1,000,000 traces.* of memory"):
         attack_file(method, tmp_path / "sparse.npy", options)

@@ -8,9 +8,10 @@ import pytest
 from scipy import stats
 
 from ladderlab import InputError, TargetError
-from ladderlab.campaigns import capture, load, machine, run
+from ladderlab.campaigns import capture, load, run
 from ladderlab.campaigns.tvla import tvla
 from ladderlab.curves import scheme_named
+from ladderlab.tracesets import limits
 from ladderlab.tracesets.files import open_traces
 from ladderlab.tracesets.source import TimingLeak
 
@@ -235,7 +236,7 @@ def test_disk_and_memory_are_checked_before_any_capture(tmp_path, fake, monkeypa
     monkeypatch.setattr("shutil.disk_usage", lambda _: usage)
     with pytest.raises(InputError, match="not enough disk space"):
         run(load("x25519-rpc", traces=10**7), tmp_path, keep=True, connect=source)
-    monkeypatch.setattr(machine, "memory", lambda: 10**6)
+    monkeypatch.setattr(limits, "memory", lambda: 10**6)
     with pytest.raises(InputError, match="of memory"):
         run(CAMPAIGN, tmp_path, connect=source)
     assert source.log == []

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ladderlab.campaigns import machine
 from ladderlab.cli.main import app
+from ladderlab.tracesets import limits
 
 
 def test_run_then_info_and_tvla_on_real_firmware(cli):
@@ -51,7 +51,7 @@ def test_shipped_campaigns_meet_their_expectations(cli, monkeypatch, arguments):
 
 
 def test_a_window_too_long_for_the_memory_is_refused(cli, monkeypatch):
-    monkeypatch.setattr(machine, "memory", lambda: 10**9)
+    monkeypatch.setattr(limits, "memory", lambda: 10**9)
     done = cli("run", "sidh-rpc", "--set", "steps=all")
     assert done.status == 2
     assert "test fewer steps" in done.err
