@@ -315,10 +315,8 @@ class Translator(Assembler):
             result = self.emit(Kind.AND, d, self.sign_extend(None, a, 8), imm=self.ADDRESSES)
             self.set_flags(result)
         else:
-            kind, high = {"rrc": (Kind.UMAAL, C), "rra": (Kind.AND, a), "rru": (Kind.AND, ZERO)}[
-                name
-            ]
-            entering = self.emit(kind, None, high, imm=top)
+            kind = Kind.UMAAL if name == "rrc" else Kind.AND
+            entering = self.emit(kind, None, {"rrc": C, "rra": a, "rru": ZERO}[name], imm=top)
             leaving = self.emit(Kind.AND, None, a, imm=1)
             result = self.emit(Kind.OR, d, self.emit(Kind.LSR, None, a, imm=1), entering)
             self.set_flags(result, carry=leaving)

@@ -7,6 +7,7 @@ and with a pipeline refill of 2. The Cortex-M0 has the multiplier of one cycle.
 import re
 from collections.abc import Iterator
 from functools import cache, partial
+from threading import local
 
 import capstone
 
@@ -24,6 +25,18 @@ _M4_ONLY = Dsp.DSP_FORMS | System.FLOAT_FORMS
 FORMS = System.FORMS | System.SYSTEM_FORMS | _M4_ONLY
 _WIDE_IN_V6 = {"bl", "dmb", "dsb", "isb", "mrs", "msr"}
 _MOST_CASES = 1024  # of a table branch
+
+
+class _Capstone(local):
+    """A handle is slow to open, and threads cannot share one."""
+
+    def __init__(self) -> None:
+        mode = capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS
+        self.handle = capstone.Cs(capstone.CS_ARCH_ARM, mode)
+        self.handle.syntax = capstone.CS_OPT_SYNTAX_NOREGNAME
+
+
+_CAPSTONE = _Capstone()
 
 
 @cache
@@ -70,10 +83,6 @@ def _table(code: memoryview, address: int, start: int, size: int) -> tuple[int, 
 
 
 def decode(code: memoryview, address: int, core: Core = M4) -> Iterator[Instruction]:
-    disassembler = capstone.Cs(
-        capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS
-    )
-    disassembler.syntax = capstone.CS_OPT_SYNTAX_NOREGNAME
     conditions: list[str] = []
     loaded: int | None = None
     entry_size = 0  # of the last load
@@ -88,7 +97,7 @@ def decode(code: memoryview, address: int, core: Core = M4) -> Iterator[Instruct
                 pattern = "".join("et"[c == conditions[0]] for c in conditions)
                 text, mnemonic, operands = f"i{pattern} {conditions[0]}", "nop", ""
             else:
-                ((_, _, mnemonic, operands),) = disassembler.disasm_lite(encoding, address, 1)
+                ((_, _, mnemonic, operands),) = _CAPSTONE.handle.disasm_lite(encoding, address, 1)
                 text = f"{mnemonic} {operands}".strip()
                 text += f" (if {condition})" if condition else ""
             if is_unpredictable(encoding, text):

@@ -40,10 +40,8 @@ def _is_reserved(bits: int, text: str) -> bool:
             return True
         case "ubfx" | "sbfx" if low_bit + last > 31:
             return True
-        case "clz" | "rev" | "rev16" | "revsh" | "rbit" if (
-            bits >> 16 & 15 != bits & 15
-        ):  # the operand stands twice
-            return True
+        case "clz" | "rev" | "rev16" | "revsh" | "rbit" if bits >> 16 & 15 != bits & 15:
+            return True  # the operand must stand twice
         case "mrs" if bits & 0xFFFF_F000 != 0xF3EF_8000 or "sp," in operands.split():
             return True
         case "msr" if bits & 0xFFF0_F300 != 0xF380_8000 or operands.endswith(" sp"):

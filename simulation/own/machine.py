@@ -170,14 +170,9 @@ class OwnMachine:
         """The `out` buffers of each lane, unless the firmware has written outside its buffers."""
         for buffer, gap in self.layout.gaps.items():
             if (self.machine.read(gap.start, len(gap)) != GUARD).any():
-                where = f'past the end of "{buffer}": give that buffer its whole size'
-                raise InputError(
-                    f"{self.binding.function.text} writes "
-                    + (
-                        where
-                        if buffer
-                        else "outside its memory: see firmware.heap and firmware.stack"
-                    )
-                )
+                where = "outside its memory: see firmware.heap and firmware.stack"
+                if buffer:
+                    where = f'past the end of "{buffer}": give that buffer its whole size'
+                raise InputError(f"{self.binding.function.text} writes {where}")
         outs = [(at, b.size) for b, at in self.layout.addresses.items() if b.kind == "out"]
         return np.hstack([np.zeros((LANES, 0), np.uint8), *(self.machine.read(*o) for o in outs)])

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from zlib import crc32
 
 from ladderlab import InputError, TargetError
-from ladderlab.curves.settings import COUNTERMEASURES, Countermeasure
 from ladderlab.targets.firmware.simpleserial import MAX_DATA, BadCrc, BadReply, Link, Stream
 
 PROTOCOL_VERSION = 1
@@ -70,10 +69,6 @@ class Client:
 
     def settings(self) -> bytes:
         return self.link.ask("G")
-
-    def countermeasures(self) -> frozenset[Countermeasure]:
-        bits = int.from_bytes(self.settings()[:1], "little")
-        return frozenset(name for bit, name in enumerate(COUNTERMEASURES) if bits >> bit & 1)
 
     def load(self, secret: bytes, point: bytes, randomness: bytes) -> None:
         """All inputs, for one run. A public key takes no point."""

@@ -95,7 +95,7 @@ def test_it_boots_says_who_it_is_and_computes(name):
     for protection in Protection(), EVERYTHING:
         secret, point, randomness = draw(X25519, protection)
         client.configure(pack_settings(X25519, protection, Window("ladder", 3, 5), stop=False))
-        assert client.countermeasures() == protection.countermeasures
+        assert client.settings()[0] == (0x3F if protection.countermeasures else 0)
         assert client.exchange(secret, point, randomness, 20) == X25519.shared_secret(secret, point)
     client.configure(pack_settings(X25519, EVERYTHING, job=Job.PUBLIC_KEY))
     assert client.exchange(secret, b"", randomness, 20) == X25519.public_key(secret)
@@ -179,9 +179,7 @@ def test_nothing_stale_is_used(name):
     client.exchange(secret, point, randomness, 1)
     link.tell("K", 0, secret)
     link.tell("P", 0, point)
-    assert (
-        status_of(link.ask, "X", 0, checksum) == Status.MISSING_INPUT
-    )  # the randomness is used up
+    assert status_of(link.ask, "X", 0, checksum) == Status.MISSING_INPUT  # R is used up
     assert status_of(link.ask, "O", 0, checksum) == Status.NO_OUTPUT
 
     client.load(secret, point, randomness)

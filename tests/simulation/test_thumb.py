@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 from collections import defaultdict
+from functools import cache
 from itertools import islice
 from random import Random
 
@@ -60,12 +61,10 @@ def forms():
     rng = Random(1)
     encodings = [half.to_bytes(2, "little") for half in range(0xE800) if half >> 8 != 0xBF]
     crowded = {0xE8D1, 0xEA4F, 0xEA5F, 0xF3AF, 0xF3BF}  # table branches, shifts, hints, barriers
+    nibbles = "0f" * 8 + "0123456789abcdef"  # fixed fields are mostly all zeros or all ones
     for first in range(0xE800, 0x10000):
-        for _ in range(
-            4000 if first in crowded else 24
-        ):  # fixed fields are mostly all zeros or all ones
-            nibbles = (rng.choice([0, 15, rng.randrange(16), rng.randrange(16)]) for _ in range(4))
-            second = sum(nibble << 4 * i for i, nibble in enumerate(nibbles))
+        for _ in range(4000 if first in crowded else 24):
+            second = int("".join(rng.choices(nibbles, k=4)), 16)
             encodings.append((first | second << 16).to_bytes(4, "little"))
     for first in range(0xFA00, 0xFC00):  # where the DSP instructions differ in one nibble
         for nibble in range(16):
@@ -87,10 +86,15 @@ def forms():
     )
     disassembler.syntax = capstone.CS_OPT_SYNTAX_NOREGNAME
     shapes = defaultdict(list)
+
+    @cache
+    def shape_of(operands):
+        shape = re.sub(r"r\d+|lr", "R", re.sub(r"(0x[0-9a-f]+|(?<!r)\b\d+)", "n", operands))
+        return re.sub(r"(R, )+(?=.*})", "", shape) if "}" in shape else shape
+
     for code in [NOP, *encodings]:
         for _, _, mnemonic, operands in disassembler.disasm_lite(code, 0, 1):
-            shape = re.sub(r"r\d+|lr", "R", re.sub(r"(0x[0-9a-f]+|(?<!r)\b\d+)", "n", operands))
-            shapes[len(code), mnemonic, re.sub(r"(R, )+(?=.*})", "", shape)].append(code)
+            shapes[len(code), mnemonic, shape_of(operands)].append(code)
     accepted = {
         shape: list(islice((c for c in codes[:100] if Kind.REFUSE not in kinds(decode(c)[0])), 4))
         for shape, codes in shapes.items()

@@ -8,7 +8,8 @@ import pytest
 from ladderlab import InputError
 from ladderlab.curves.settings import Protection, Window
 from ladderlab.simulation.models import LeakageModel, ScopeModel
-from ladderlab.simulation.rtl.source import TILE, SimulatedGateware
+from ladderlab.simulation.rtl.source import SimulatedGateware
+from ladderlab.simulation.scope import TILE
 from ladderlab.targets.fpga.design import design_of
 from ladderlab.tracesets.source import Inputs, as_rows
 
