@@ -7,7 +7,6 @@ from random import Random
 from typing import TYPE_CHECKING, Any
 
 from ladderlab import InputError
-from ladderlab.analysis import phrases
 from ladderlab.analysis.attacks import METHODS, Options, attack, score
 from ladderlab.analysis.attacks.options import T
 from ladderlab.analysis.attacks.registry import method_named
@@ -106,10 +105,10 @@ def _run(
 
 
 def _figure(evaluated: Evaluated, title: str) -> "Figure":
-    from ladderlab.analysis.attacks.plots import attack_figure
+    from ladderlab.campaigns import figures  # matplotlib is slow to load
 
-    summary, result, rates = evaluated
-    return attack_figure(result, rates, title=title, note=f"Traces: {phrases.origin(summary)}")
+    _, result, rates = evaluated
+    return figures.attack(result, rates, title)
 
 
 def attack_file(

@@ -2,17 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ladderlab.campaigns.capture import record_checked
+from ladderlab.campaigns.checked import capture_checked
 from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.model import Campaign
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.targets import Connect, simulate
-from ladderlab.tracesets.source import Inputs, Instrument, TraceSource
 from ladderlab.tracesets.traceset import TraceSet
 
 
@@ -31,7 +26,7 @@ class ChosenPoints:
             return None
         target, inputs = self._connect(plan, Progress()), plan.chosen(self._runs, points)
         self._runs += len(points)
-        traces = _capture(plan, target.source, inputs)
+        traces = capture_checked(plan, target.source, inputs)
         attributes = {
             "scheme": plan.scheme.name,
             "protection": plan.variant.model_dump(include={"countermeasures", "swap"}),
@@ -50,15 +45,3 @@ class ChosenPoints:
             attributes,
             target.source.sample_map,
         )
-
-
-def _capture(plan: Plan, source: TraceSource, inputs: Inputs) -> NDArray[Any]:
-    if isinstance(source, Instrument):
-        return record_checked(plan, source, inputs).traces
-    traces = np.empty((len(inputs), source.format.samples), source.format.dtype)
-
-    def sink(sample: int, tile: NDArray[Any]) -> None:
-        traces[:, sample : sample + tile.shape[1]] = tile
-
-    plan.check(inputs, source.capture(inputs, sink))
-    return traces

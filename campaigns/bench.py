@@ -17,16 +17,13 @@ from ladderlab.acquisition.fpga_loading import install
 from ladderlab.acquisition.source import BenchSource
 from ladderlab.acquisition.timing import Run, run_of
 from ladderlab.acquisition.virtual.probe import describe
-from ladderlab.campaigns.bench_file import load_bench
-from ladderlab.campaigns.capture import record_checked
+from ladderlab.campaigns.checked import record_checked
 from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.targets import Connect, Target, check_length
 from ladderlab.targets.firmware.board_image import build_for_board
 from ladderlab.targets.fpga.boards.build import load_design
 from ladderlab.targets.fpga.catalogue import FPGAS
-
-__all__ = ["Bench", "bench_source", "load_bench", "on_bench", "record_checked"]
 
 _UNCHECKED = (
     "check_signal is off: nothing has shown that the probe sees the computation, or that the "

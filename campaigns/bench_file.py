@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ladderlab import InputError, acquisition
+from ladderlab import InputError, acquisition, unknown
 from ladderlab.acquisition.config import (
     ADDRESS_KEYS,
     CHIPWHISPERER,
@@ -19,8 +19,7 @@ from ladderlab.acquisition.config import (
 )
 from ladderlab.acquisition.scopes import DRIVERS, driver_named
 from ladderlab.acquisition.stages.config import StageConfig
-from ladderlab.campaigns.model import unknown
-from ladderlab.campaigns.reader import Model, read_toml, validated
+from ladderlab.campaigns.reader import Model, find, read_toml, validated
 from ladderlab.targets.fpga.boards.catalogue import FPGA_BOARDS
 
 _TABLES = ("board", "scope", "stage", "capture", "virtual")
@@ -34,20 +33,13 @@ def shipped_benches() -> dict[str, Path]:
 
 def load_bench(bench: str | PathLike[str]) -> BenchConfig:
     """Read a bench file, or a shipped virtual bench by name."""
-    path, known = Path(bench), shipped_benches()
-    by_name = not path.is_file() and str(bench) in known
-    if by_name:
-        path = known[str(bench)]
-    elif not path.is_file():
-        if path.suffix or len(path.parts) != 1:
-            raise InputError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
-        raise InputError(f"no such file, and {unknown('bench', str(bench), known)}")
+    path = find("bench", bench, shipped_benches())
     data = read_toml(path, "bench file")
     try:
         config = bench_from(data, path.stem)
     except InputError as error:
         raise InputError(f"{bench}: {error}") from None
-    if by_name and not config.virtual:  # its addresses may be anybody's instruments
+    if path != Path(bench) and not config.virtual:  # its addresses may be anybody's instruments
         raise InputError(f"{bench} is an example: copy {path}, and put your own addresses in it")
     if named := config.board.bitstream:
         located = {"bitstream": str(path.parent / named)}

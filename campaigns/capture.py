@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ladderlab import TargetError
 from ladderlab.analysis import Assessment
+from ladderlab.campaigns.checked import record_checked
 from ladderlab.campaigns.folder import Folder
-from ladderlab.campaigns.inputs import Plan
+from ladderlab.campaigns.inputs import Plan, columns_of
 from ladderlab.tracesets.disk import replacing
 from ladderlab.tracesets.source import FAULTS, Inputs, Instrument, Recording, Rows, TraceSource
 from ladderlab.tracesets.writer import TraceWriter
@@ -81,44 +81,6 @@ def _spaced(milestones: Sequence[int], batch_size: int) -> set[int]:
         ):
             marks.append(count)
     return set(marks[1:])
-
-
-def columns_of(inputs: Inputs) -> dict[str, Rows]:
-    return {name: getattr(inputs, name) for name in ("secret", "point", "randomness")}
-
-
-def _is_right(plan: Plan, inputs: Inputs, outputs: Rows) -> bool:
-    try:
-        plan.check(inputs, outputs)
-    except TargetError:
-        return False
-    return True
-
-
-def record_checked(
-    plan: Plan, source: Instrument, inputs: Inputs, stop: Event | None = None
-) -> Recording:
-    """Record a batch, and repeat each run whose output is not the reference's."""
-    stop = stop or Event()
-    recording = source.record(inputs, stop)
-    for row in range(len(inputs)):
-        part, repeats = slice(row, row + 1), 0
-        run = Inputs(
-            inputs.first + row, inputs.secret[part], inputs.point[part], inputs.randomness[part]
-        )
-        while not _is_right(plan, run, recording.outputs[part]):
-            if repeats == source.retries:
-                raise TargetError(
-                    f"variant {plan.name!r}: the output of trace {run.first} was not the "
-                    f"reference's in {repeats + 1} runs. A target that computes wrongly gets no "
-                    "verdict: check its clock and its supply"
-                )
-            again, repeats = source.record(run, stop), repeats + 1
-            recording.traces[part], recording.outputs[part] = again.traces, again.outputs
-            recording.faults[row, FAULTS.index("clipped_record")] = 0  # that record is gone
-            recording.faults[part] += again.faults
-        recording.faults[row, FAULTS.index("wrong_output")] += repeats
-    return recording
 
 
 class Capture:

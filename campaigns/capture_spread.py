@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from ladderlab import InputError
 from ladderlab.analysis.assessment import Assessment, Share
-from ladderlab.campaigns.capture import READ_BACK_WIDTH, Capture, columns_of
-from ladderlab.campaigns.cluster import COPIES, MOST_SHARES, Cluster, ClusterError, Job, cut
+from ladderlab.campaigns.capture import READ_BACK_WIDTH, Capture
+from ladderlab.campaigns.cluster import COPIES, MOST_SHARES, Cluster, ClusterError, Workspace, cut
 from ladderlab.campaigns.folder import Folder, differences
-from ladderlab.campaigns.inputs import Plan
+from ladderlab.campaigns.inputs import Plan, columns_of
 from ladderlab.campaigns.model import Campaign
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.targets import SHORTER_WINDOW, Connect
@@ -43,23 +43,21 @@ class Gathering(Protocol):
 
 def _identity(plan: Plan, source: TraceSource) -> dict[str, Any]:
     """What decides the traces, as far as it shows without making them."""
-    _, first = plan.draw(0, min(plan.campaign.traces, 16))
-    inputs = np.hstack([first.secret, first.point, first.randomness]).tobytes()
-    return {**source.provenance, "format": repr(source.format), "inputs": inputs}
+    return {**source.provenance, "format": repr(source.format), "inputs": plan.digest()}
 
 
 @dataclass(frozen=True)
 class _Variant:
     """All that a worker needs to make the client's source, and to know that it has."""
 
-    job: Job
+    workspace: Workspace
     plan: type[Plan]
     campaign: Campaign
     name: str
     connect: Connect
     identity: dict[str, Any]
     file: Path | None
-    seal: Path  # holds the job's name, so it is seen only by those who share the folder
+    seal: Path  # holds the workspace's name, so it is seen only by those who share the folder
     stored: int
 
     def open(self) -> tuple[Plan, TraceSource, AbstractContextManager[Any]]:
@@ -73,7 +71,9 @@ class _Variant:
         return plan, source, nullcontext() if source.concurrent else Lock()
 
     def writer(self, file: Path, plan: Plan, source: TraceSource) -> TraceWriter:
-        if not (self.seal.is_file() and self.seal.read_text(encoding="ascii") == self.job.name):
+        if not (
+            self.seal.is_file() and self.seal.read_text(encoding="ascii") == self.workspace.name
+        ):
             raise ClusterError(
                 f"{file.parent} is not the folder that this computer writes to: traces that are "
                 "kept need --out on storage that all workers share"
@@ -96,7 +96,7 @@ class _Made:
 
 def _make(variant: _Variant, rows: range, share: Share | None) -> _Made:
     """On a worker. Done twice, it gives the same sums and writes the same bytes."""
-    plan, source, turn = variant.job.kept("source", variant.open)
+    plan, source, turn = variant.workspace.kept("source", variant.open)
     made, writer, first = _Made(share), None, rows.start
 
     def sink(sample: int, tile: NDArray[Any]) -> None:
@@ -170,12 +170,13 @@ class SpreadCapture(Capture):
         file = self.writer.path.absolute() if self.writer else None
         seal = self.folder.checkpoint(plan.name).with_suffix(".seal").absolute()
         advance(self.start)
-        with self._cluster.job() as job, ExitStack() as stack:
+        with self._cluster.workspace() as workspace, ExitStack() as stack:
             if file:
-                seal.write_text(job.name, encoding="ascii")
+                seal.write_text(workspace.name, encoding="ascii")
                 stack.callback(seal.unlink)
             made_by = type(plan), plan.campaign, plan.name, self._connect
-            variant = _Variant(job, *made_by, _identity(plan, self.source), file, seal, self.stored)
+            identity = _identity(plan, self.source)
+            variant = _Variant(workspace, *made_by, identity, file, seal, self.stored)
             tasks = ((variant, r, assessment and assessment.share(r)) for r in self._shares())
             for rows, made in zip(self._shares(), self._cluster.map(_make, tasks), strict=True):
                 self._take_in(rows, made)

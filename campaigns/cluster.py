@@ -75,8 +75,8 @@ _MOST_JOBS = 4  # a client that is killed cannot say that its job is over
 
 
 @dataclass(frozen=True)
-class Job:
-    """Tasks of one job share what a worker has made for them, but never depend on finding it."""
+class Workspace:
+    """What a worker has made for one job. Its tasks share that, but never depend on finding it."""
 
     name: str
 
@@ -242,14 +242,14 @@ class Cluster:
                 check_memory(f"{what} on worker {address}", total, remedy, MEMORY_SHARE * limit)
 
     @contextmanager
-    def job(self) -> Iterator[Job]:
-        job = Job(uuid4().hex)
+    def workspace(self) -> Iterator[Workspace]:
+        workspace = Workspace(uuid4().hex)
         try:
-            yield job
+            yield workspace
         finally:
             if "client" in vars(self) and self.client.status == "running":
                 with suppress(Exception):  # tidying must not hide a result or an error
-                    self.client.run(job.forget, on_error="ignore", callback_timeout=5)
+                    self.client.run(workspace.forget, on_error="ignore", callback_timeout=5)
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         (result,) = self.map(function, [arguments])

@@ -6,8 +6,8 @@ from itertools import islice
 from random import SystemRandom
 from typing import Any, NamedTuple
 
-from ladderlab import InputError
-from ladderlab.campaigns.model import Variant, from_hex, unknown
+from ladderlab import InputError, unknown
+from ladderlab.campaigns.model import Variant, from_hex
 from ladderlab.campaigns.reader import validated
 from ladderlab.curves import Scheme, scheme_named
 from ladderlab.curves.settings import Protection

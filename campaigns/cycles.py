@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from random import Random
 from typing import NamedTuple
 
-from ladderlab import InputError, TargetError
+from ladderlab import InputError, TargetError, unknown
 from ladderlab.campaigns.compute import protection_named
-from ladderlab.campaigns.model import unknown
 from ladderlab.curves import Scheme, scheme_named
 from ladderlab.simulation.firmware import Firmware, compute
 from ladderlab.targets.firmware.build import build_image

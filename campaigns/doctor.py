@@ -20,7 +20,7 @@ from ladderlab.acquisition.fpga import FpgaOperation
 from ladderlab.acquisition.source import BenchSource
 from ladderlab.acquisition.timing import run_of
 from ladderlab.campaigns.bench import fpga_operation
-from ladderlab.campaigns.capture import record_checked
+from ladderlab.campaigns.checked import record_checked
 from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.model import Campaign
 from ladderlab.targets.cache import cache_folder

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from ladderlab import InputError
-from ladderlab.campaigns.model import unknown
+from ladderlab import InputError, unknown
 from ladderlab.curves.settings import Protection
 from ladderlab.curves.sidh import PRIMES
 from ladderlab.targets.fpga.catalogue import Variety, variety_of

@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from matplotlib.figure import Figure
 
-from ladderlab import InputError
+from ladderlab import InputError, unknown
 from ladderlab.analysis import TTestResult, phrases, plots
 from ladderlab.campaigns.explore_plot import design_space
 from ladderlab.campaigns.matrix_plot import heat_map as matrix
-from ladderlab.campaigns.model import unknown
 from ladderlab.campaigns.outcome import Outcome, Results, qualified
 from ladderlab.campaigns.scan_plot import heat_map as scan
 from ladderlab.tracesets.traceset import TraceSet

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +15,8 @@ from ladderlab.campaigns.model import Campaign
 from ladderlab.tracesets.disk import replacing
 from ladderlab.tracesets.writer import part_path
 
-_REMEDY = "Choose another folder with --out, or remove this one"
+STATE = ".ladderlab"  # the folder of what resuming needs
+ELSEWHERE = "Choose another folder with --out, or remove this one"
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -27,7 +28,7 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_text(encoding="utf-8"))
     except ValueError as error:
-        raise InputError(f"{path} is damaged ({error}). {_REMEDY}") from None
+        raise InputError(f"{path} is damaged ({error}). {ELSEWHERE}") from None
 
 
 def differences(old: Any, new: Any, key: str = "") -> dict[str, tuple[Any, Any]]:
@@ -39,6 +40,34 @@ def differences(old: Any, new: Any, key: str = "") -> dict[str, tuple[Any, Any]]
     return {} if old == new else {key: (old, new)}
 
 
+@contextmanager
+def locked(folder: Path, name: str = "lock") -> Iterator[None]:
+    """Keep other runs out. The system drops the lock with the process, so a killed run leaves none.
+
+    A run that wrote nothing leaves none of the folders that were made for it.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, not a folder")
+    path = folder / STATE / name
+    made = [parent for parent in path.parents if not parent.exists()]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"another run is writing to {folder}") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows deletes it on release, and not before
+            if made and [*path.parent.iterdir()] == [path]:
+                path.unlink()
+        lock.release()
+        with suppress(OSError):  # up to the first that holds something
+            for parent in made:
+                parent.rmdir()
+
+
 class Folder:
     """Names every file that a run writes."""
 
@@ -46,7 +75,7 @@ class Folder:
         self.path, self.campaign, self._replace = path, campaign, replace
         self.junit, self.previous = path / "junit.xml", path / "previous"
         self.results, self.report = path / "results.json", path / "report.html"
-        self._state = path / ".ladderlab"
+        self._state = path / STATE
         self._manifest = self._state / "campaign.json"
         self._origins = self._state / "origins.json"
 
@@ -88,8 +117,6 @@ class Folder:
 
     def check_owner(self) -> None:
         """Refuse a folder in which this campaign would overwrite anything but its own files."""
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file, not a folder")
         outputs = [*self._outputs(self.campaign.variants)]
         if self._manifest.exists():
             held = read_json(self._manifest)
@@ -97,7 +124,9 @@ class Folder:
             if not (changed := differences(held, self.campaign.identity())):
                 return
             if not (replaceable and self._replace):
-                remedy = "Give --replace, or another folder with --out" if replaceable else _REMEDY
+                remedy = (
+                    "Give --replace, or another folder with --out" if replaceable else ELSEWHERE
+                )
                 raise InputError(
                     f"{self.path} holds another campaign, which differs in "
                     f"{', '.join(changed)}. {remedy}"
@@ -113,18 +142,9 @@ class Folder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system drops the lock with the process, so a killed run leaves none."""
-        self._state.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self._state / "lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"another run is writing to {self.path}") from None
-        try:
+        with locked(self.path):
             self.check_owner()
             yield
-        finally:
-            lock.release()
 
     def caveats(self, variant: str) -> list[str]:
         """Those under which the variant's traces were begun."""

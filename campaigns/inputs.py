@@ -1,5 +1,6 @@
 """A campaign's inputs and their right answers, as a function of the seed and the trace's index."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -129,6 +130,11 @@ class Plan:
         runs = [self._block(i // BLOCK)[i % BLOCK] for i in range(first, first + count)]
         return np.array([run.group for run in runs], np.uint8), _inputs(first, runs)
 
+    def digest(self) -> str:
+        """Of the first inputs, which change with the seed, the samplers and the fixed inputs."""
+        _, first = self.draw(0, min(self.campaign.traces, 16))
+        return hashlib.sha256(np.hstack([*columns_of(first).values()]).data).hexdigest()
+
     def chosen(self, first: int, points: Sequence[bytes]) -> Inputs:
         """Runs of the fixed secret on an attack's points, after `first` earlier ones.
 
@@ -185,6 +191,10 @@ class Plan:
         secrets = (self.scheme.sample_secret(rng) for _ in range(64))
         seen = {self._bits(secret, self.point, self.randomness) for secret in secrets}
         return len(seen) > 1
+
+
+def columns_of(inputs: Inputs) -> dict[str, Rows]:
+    return {name: getattr(inputs, name) for name in ("secret", "point", "randomness")}
 
 
 def _inputs(first: int, runs: list[_Run]) -> Inputs:

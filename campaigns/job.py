@@ -1,11 +1,8 @@
 """One variant of a run: what is left to do of it, and doing that."""
 
-import hashlib
 from contextlib import ExitStack
 from importlib.metadata import version
 from typing import Any
-
-import numpy as np
 
 from ladderlab import InputError
 from ladderlab.analysis import Assessment
@@ -67,9 +64,7 @@ class Job:
         if self.instrument:
             self.attributes["fault_names"] = " ".join(FAULTS)
         # Drawing now also refuses a fixed point that the sampler cannot start from.
-        _, first = plan.draw(0, min(self.campaign.traces, 16))
-        digest = hashlib.sha256(np.hstack([first.secret, first.point, first.randomness]).data)
-        self.origin = self.attributes | {"inputs": digest.hexdigest(), "format": repr(form)}
+        self.origin = self.attributes | {"inputs": plan.digest(), "format": repr(form)}
 
     def _coverage(self, target: Target) -> dict[str, Any]:
         covered = coverage(self.plan, target.caveats, approximate_map=self.instrument)

@@ -8,10 +8,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from ladderlab import InputError
-from ladderlab.campaigns.folder import differences, read_json, write_json
+from ladderlab.campaigns.folder import ELSEWHERE, STATE, differences, locked, read_json, write_json
 from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.matrix_cells import Row
 from ladderlab.campaigns.matrix_model import Cell, Matrix, Trial
@@ -20,8 +18,6 @@ from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.targets import Connect, simulate
 
 __all__ = ["Matrix", "Table", "measure"]
-
-_REMEDY = "Choose another folder with --out, or remove this one"
 
 
 def measure(
@@ -33,18 +29,10 @@ def measure(
 ) -> Table:
     """Measure the trials that `out` does not hold yet, and write the table and the heat map."""
     folder, progress = Path(out), progress or Progress()
-    state = folder / ".ladderlab" / "matrix.json"  # of the folder's first target
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file, not a folder")
-    if not state.exists() and (foreign := [n for n in FILES if (folder / n).exists()]):
-        raise InputError(f"{folder} holds {foreign[0]}, which no matrix here wrote. {_REMEDY}")
-    state.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(state.with_name("matrix.lock"))
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"another matrix is writing to {folder}") from None
-    try:
+    state = folder / STATE / "matrix.json"  # of the folder's first target
+    with locked(folder, "matrix.lock"):
+        if not state.exists() and (foreign := [n for n in FILES if (folder / n).exists()]):
+            raise InputError(f"{folder} holds {foreign[0]}, which no matrix wrote. {ELSEWHERE}")
         # Every target is checked before any is measured.
         parts = [matrix.on(target) for target in matrix.targets]
         states = [_resumed(part, state, progress, connect) for part in parts]
@@ -54,8 +42,6 @@ def measure(
         )
         table = replace(first, beside=tuple(others))
         write_report(table, folder)
-    finally:
-        lock.release()
     return table
 
 
@@ -84,13 +70,15 @@ def _resumed(matrix: Matrix, first: Path, progress: Progress, connect: Connect) 
     state: dict[str, Any] = read_json(path) if path.exists() else fresh
     folder = path.parents[1]
     if changed := differences(state["settings"], matrix.identity()):
-        raise InputError(f"{folder} holds a matrix that differs in {', '.join(changed)}. {_REMEDY}")
+        raise InputError(
+            f"{folder} holds a matrix that differs in {', '.join(changed)}. {ELSEWHERE}"
+        )
     origins = {scheme: _origin(matrix, scheme, connect, progress) for scheme in matrix.schemes}
     for scheme, origin in origins.items():
         if changed := differences(state["origins"].setdefault(scheme, origin), origin):
             raise InputError(
                 f"{folder} holds cells from another target or release, which differs in "
-                f"{', '.join(changed)}. {_REMEDY}"
+                f"{', '.join(changed)}. {ELSEWHERE}"
             )
     return state
 
@@ -106,10 +94,10 @@ def _complete(
                 cells |= {(scheme, row, column): Cell((), lacking) for column in matrix.columns}
                 continue
             progress.note(f"{scheme} on {matrix.target}, row {number} of {len(matrix.rows)}: {row}")
-            bench = Row(matrix, scheme, row, connect, progress)
+            measuring = Row(matrix, scheme, row, connect, progress)
             for key, column in product(keys, matrix.columns):
                 if (name := f"{scheme} {row} {column} {key}") not in trials:
-                    trials[name] = asdict(bench.measure(column, key))
+                    trials[name] = asdict(measuring.measure(column, key))
                     write_json(path, state)
             for column in matrix.columns:
                 found = (trials[f"{scheme} {row} {column} {key}"] for key in keys)

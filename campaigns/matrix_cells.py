@@ -11,7 +11,7 @@ from ladderlab.campaigns.attack import profiling_campaign
 from ladderlab.campaigns.attack_oracle import ChosenPoints
 from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.matrix_model import FEWEST_BITS, FEWEST_TEST_TRACES, TESTS, Matrix, Trial
-from ladderlab.campaigns.matrix_traces import Recording, first_leak
+from ladderlab.campaigns.matrix_traces import HeldTraces, first_leak
 from ladderlab.campaigns.model import Campaign, Test
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.targets import Connect
@@ -60,26 +60,26 @@ class Row:
     ) -> None:
         self._matrix, self._scheme, self._row = matrix, scheme, row
         self._connect, self._progress = connect, progress
-        self._victims: list[Recording] = []
+        self._victims: list[HeldTraces] = []
         self._profile: TraceSet | None = None
 
-    def _record(self, campaign: Campaign) -> Recording:
-        return Recording(Plan(campaign, "row"), self._connect, self._progress)
+    def _held(self, campaign: Campaign) -> HeldTraces:
+        return HeldTraces(Plan(campaign, "row"), self._connect, self._progress)
 
-    def _victim(self, method: str, key: int, top: bool) -> Recording:
+    def _victim(self, method: str, key: int, top: bool) -> HeldTraces:
         matrix = self._matrix.for_attack(self._scheme, method)
         campaign = matrix.campaign(self._scheme, self._row, key, "attack", top)
         self._victims = [v for v in self._victims if v.plan.campaign.seed == campaign.seed]
         if not any(victim.plan.campaign == campaign for victim in self._victims):
-            self._victims.append(self._record(campaign))
+            self._victims.append(self._held(campaign))
         return next(victim for victim in self._victims if victim.plan.campaign == campaign)
 
     def _profiled(self) -> TraceSet:
         if self._profile is None:
             victim = self._matrix.campaign(self._scheme, self._row, 0, "attack")
             campaign = profiling_campaign(victim, "row")
-            recording = self._record(campaign)
-            self._profile = recording.first(min(campaign.traces, recording.source.batch_size))
+            held = self._held(campaign)
+            self._profile = held.first(min(campaign.traces, held.source.batch_size))
         return self._profile
 
     def measure(self, column: str, key: int) -> Trial:
@@ -96,11 +96,11 @@ class Row:
             return Trial(None, 0, str(error), measured=False)
 
     def _test(self, test: Test, key: int) -> Trial:
-        recording = self._record(self._matrix.campaign(self._scheme, self._row, key, test))
-        if test == "secret" and not recording.plan.secret_reaches_window():
+        held = self._held(self._matrix.campaign(self._scheme, self._row, key, test))
+        if test == "secret" and not held.plan.secret_reaches_window():
             return Trial(None, 0, "the secret does not reach these steps", measured=False)
         counts = doublings(FEWEST_TEST_TRACES, self._matrix.test_traces)
-        needed, summary = first_leak(recording, counts)
+        needed, summary = first_leak(held, counts)
         if needed is not None:
             return Trial(needed, needed, f"strongest in {summary['leaks'][0].get('operation')}")
         if summary["verdict"] == "inconclusive":
@@ -121,7 +121,7 @@ class Row:
             return Trial(None, trial.tried, f"succeeds {note}: attack all bits", measured=False)
         return replace(trial, note=f"{note}: {trial.note}")
 
-    def _attack_on(self, method: str, victim: Recording) -> Trial:
+    def _attack_on(self, method: str, victim: HeldTraces) -> Trial:
         kind, campaign = METHODS[method], victim.plan.campaign
         options = Options(
             profile=self._profiled() if kind.profiled else None,

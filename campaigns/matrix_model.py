@@ -7,9 +7,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from ladderlab import InputError
+from ladderlab import InputError, unknown
 from ladderlab.analysis.attacks import METHODS
-from ladderlab.campaigns.model import MAX_TRACES, Campaign, Test, Variant, unknown
+from ladderlab.campaigns.model import MAX_TRACES, Campaign, Test, Variant
 from ladderlab.campaigns.reader import validated
 from ladderlab.curves import SCHEMES, scheme_named
 from ladderlab.curves.settings import COUNTERMEASURES

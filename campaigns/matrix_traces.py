@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab.analysis import Assessment
+from ladderlab.campaigns.checked import capture_checked
 from ladderlab.campaigns.coverage import coverage
-from ladderlab.campaigns.inputs import Plan
+from ladderlab.campaigns.inputs import Plan, columns_of
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.targets import Connect
 from ladderlab.tracesets.limits import check_memory
@@ -18,7 +19,7 @@ from ladderlab.tracesets.source import Rows
 from ladderlab.tracesets.traceset import TraceSet
 
 
-class Recording:
+class HeldTraces:
     """The first traces of one plan, which all attacks on it share."""
 
     def __init__(self, plan: Plan, connect: Connect, progress: Progress) -> None:
@@ -30,14 +31,8 @@ class Recording:
 
     def capture(self, first: int, count: int) -> tuple[NDArray[Any], dict[str, Rows]]:
         """Traces whose outputs have passed the check, and their inputs."""
-        form, (_, inputs) = self.source.format, self.plan.draw(first, count)
-        traces = np.empty((count, form.samples), form.dtype)
-
-        def sink(sample: int, tile: NDArray[Any]) -> None:
-            traces[:, sample : sample + tile.shape[1]] = tile
-
-        self.plan.check(inputs, self.source.capture(inputs, sink))
-        return traces, {name: getattr(inputs, name) for name in ("secret", "point", "randomness")}
+        _, inputs = self.plan.draw(first, count)
+        return capture_checked(self.plan, self.source, inputs), columns_of(inputs)
 
     def first(self, count: int) -> TraceSet:
         """As the runner would have stored them."""
@@ -90,18 +85,18 @@ class Recording:
         return self._attributes
 
 
-def first_leak(recording: Recording, counts: list[int]) -> tuple[int | None, dict[str, Any]]:
+def first_leak(held: HeldTraces, counts: list[int]) -> tuple[int | None, dict[str, Any]]:
     """The first of the rising counts at which the t-test finds a leak, and that test's summary.
 
     Each count is a planned test of its own, and they share the campaign's α.
     """
-    plan, source = recording.plan, recording.source
+    plan, source = held.plan, held.source
     form, groups, alpha = source.format, plan.groups(), plan.campaign.alpha / len(counts)
     tests = {
         n: Assessment(groups[:n], form.samples, form.dtype, 1, alpha, form.rails) for n in counts
     }
     for first in range(0, counts[-1], source.batch_size):
-        traces, _ = recording.capture(first, min(source.batch_size, counts[-1] - first))
+        traces, _ = held.capture(first, min(source.batch_size, counts[-1] - first))
         for count, test in list(tests.items()):
             test.update(first, 0, traces[: count - first])
             if count <= first + len(traces):

@@ -2,13 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from ladderlab import InputError, did_you_mean
+from ladderlab import InputError, unknown
 from ladderlab.campaigns.firmware_table import FirmwareTable
 from ladderlab.curves import SCHEMES, scheme_named
 from ladderlab.curves.settings import Countermeasure, Protection, Region, Swap, Window
@@ -34,13 +33,6 @@ _BUILT_IN_KEYS = {
 }
 _SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_+-]{0,63}")
 _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|com\d|lpt\d", re.IGNORECASE)
-
-
-def unknown(what: str, value: object, known: Iterable[str]) -> str:
-    """The message for a name that is not among `known`, with the nearest that is."""
-    known = list(known)
-    hint = did_you_mean(value, known)
-    return f"unknown {what} {value!r}.{hint} Choose from {', '.join(known)}."
 
 
 def from_hex(text: str) -> bytes:
@@ -268,6 +260,10 @@ class Campaign(_Table):
         for name, names in offered.items():
             if not set(names) & set(self.operations):
                 raise InputError(f"operations: variant {name!r} performs none of them")
+
+    def describe_models(self) -> str:
+        """How the emulator's traces come about."""
+        return f"{self.leakage.describe()}; {self.scope.describe()}"
 
     def window(self, variant: str) -> Window:
         """What the trigger covers. "all" depends on the variant: blinding adds steps."""

@@ -60,7 +60,7 @@ def simulate_own(
         check=plan.check,
         excused=lambda finding: bool(places.allowing(plan.table.allow, finding)),
     )
-    facts = {"model": f"{campaign.leakage.describe()}; {campaign.scope.describe()}"}
+    facts = {"model": campaign.describe_models()}
     return Target(source.part(part) if part else source, facts)
 
 

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from ladderlab import InputError
+from ladderlab import InputError, unknown
 from ladderlab.campaigns.firmware_table import FirmwareTable
-from ladderlab.campaigns.model import Campaign, Variant, unknown
+from ladderlab.campaigns.model import Campaign, Variant
 from ladderlab.simulation.models import LeakageModel, ScopeModel
 from ladderlab.targets.fpga.catalogue import CoreOptions
 from ladderlab.tracesets.disk import open_text
@@ -49,7 +49,7 @@ def load(campaign: str | PathLike[str], settings: Iterable[str] = (), **keys: An
 
     `settings` of the form "scope.noise=2.5", and then keyword arguments, replace its values.
     """
-    path = _find(campaign)
+    path = find("campaign", campaign, shipped())
     data = {"name": path.stem} | read_toml(path, "campaign")
     for setting in settings:
         _apply(data, setting)
@@ -81,15 +81,15 @@ def _slip(text: str, complaint: str) -> str:
     return next((f". {advice}" for pattern, advice in _SLIPS if re.search(pattern, line)), "")
 
 
-def _find(campaign: str | PathLike[str]) -> Path:
-    path, known = Path(campaign), shipped()
-    if path.is_file():
+def find(kind: str, name: str | PathLike[str], known: Mapping[str, Path]) -> Path:
+    """The file of that path, or else the shipped one of that name."""
+    if (path := Path(name)).is_file():
         return path
-    if str(campaign) in known:
-        return known[str(campaign)]
+    if str(name) in known:
+        return known[str(name)]
     if path.suffix or len(path.parts) != 1:
         raise InputError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
-    raise InputError(f"no such file, and {unknown('campaign', str(campaign), known)}")
+    raise InputError(f"no such file, and {unknown(kind, str(name), known)}")
 
 
 def _apply(data: dict[str, Any], setting: str) -> None:

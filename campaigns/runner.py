@@ -59,14 +59,15 @@ def run(
     if bench is not None:
         if cluster is not None:
             raise InputError("a bench captures on this computer: --cluster is for simulations")
-        from ladderlab.campaigns.bench import Bench, load_bench, on_bench
+        from ladderlab.acquisition.bench import Bench
+        from ladderlab.campaigns.bench import on_bench
+        from ladderlab.campaigns.bench_file import load_bench
 
         config = load_bench(bench)
         out = Path("runs", f"{campaign.name}-{config.name}") if out is None else out
         with Bench(config) as opened:  # it connects to nothing until the folder is ours
             return run(campaign, out, threads=threads, progress=progress, connect=on_bench(opened))
     folder = Folder(Path("runs", campaign.name) if out is None else Path(out), campaign, replace)
-    folder.check_owner()  # before the lock leaves a file in what may be another's folder
     with folder.locked(), open_cluster(cluster, progress) as workers:
         if campaign.firmware:
             from ladderlab.campaigns.own_job import own_jobs  # it brings the emulator

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ladderlab import InputError
+from ladderlab import InputError, unknown
 from ladderlab.acquisition.bench import Bench
 from ladderlab.acquisition.config import BenchConfig
 from ladderlab.acquisition.source import BenchSource
@@ -23,10 +23,11 @@ from ladderlab.acquisition.stages.config import Point, StageConfig
 from ladderlab.acquisition.stages.stage import Stage
 from ladderlab.analysis import Assessment
 from ladderlab.analysis.welch import student_threshold
-from ladderlab.campaigns.bench import bench_source, record_checked, virtual_model
-from ladderlab.campaigns.folder import Folder, differences, read_json, write_json
+from ladderlab.campaigns.bench import bench_source, virtual_model
+from ladderlab.campaigns.checked import record_checked
+from ladderlab.campaigns.folder import ELSEWHERE, Folder, differences, read_json, write_json
 from ladderlab.campaigns.inputs import Plan
-from ladderlab.campaigns.model import MAX_TRACES, Campaign, unknown
+from ladderlab.campaigns.model import MAX_TRACES, Campaign
 from ladderlab.campaigns.png import save_png
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.scan_grid import Grid, Span
@@ -38,7 +39,6 @@ from ladderlab.tracesets.source import FAULTS
 SCAN_VERSION = 1
 FEWEST_TRACES = 20
 _ALPHA = 1e-3  # that noise alone gives the grid a best point
-_ELSEWHERE = "Choose another folder with --out, or remove this one"
 
 
 def _stage_of(bench: BenchConfig) -> StageConfig:
@@ -70,12 +70,10 @@ class ScanFolder(Folder):
             return None
         found = read_json(self.results)
         if not isinstance(found, dict) or found.get("format_version") != SCAN_VERSION:
-            raise InputError(f"{self.results} is not a scan of this release. {_ELSEWHERE}")
+            raise InputError(f"{self.results} is not a scan of this release. {ELSEWHERE}")
         return found
 
     def check_owner(self) -> None:
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file, not a folder")
         if earlier := self.earlier():
             self.refuse_changes(earlier, self.identity)
         elif self.picture.exists():
@@ -86,7 +84,7 @@ class ScanFolder(Folder):
         if changed := differences(before, json.loads(json.dumps(now))):
             raise InputError(
                 f"{self.path} holds another scan, which differs in {', '.join(changed)}. "
-                + _ELSEWHERE
+                + ELSEWHERE
             )
 
 
@@ -114,7 +112,6 @@ def open_scan(
     identity = {"campaign": plan.campaign.identity(), "grid": {"x": points.x, "y": points.y}}
     path = Path("runs", f"{campaign.name}-{bench.name}-scan") if out is None else Path(out)
     folder = ScanFolder(path, plan.campaign, identity)
-    folder.check_owner()
     with ExitStack() as stack:
         stack.enter_context(folder.locked())
         opened = stack.enter_context(Bench(bench))

@@ -12,7 +12,7 @@ from ladderlab import InputError
 from ladderlab.analysis.attacks.options import Options
 from ladderlab.analysis.attacks.view import Part, open_view
 from ladderlab.analysis.preprocessing.stage import rows_of
-from ladderlab.campaigns.cluster import Cluster, ClusterError, Job
+from ladderlab.campaigns.cluster import Cluster, ClusterError, Workspace
 from ladderlab.tracesets.files import Stored
 from ladderlab.tracesets.traceset import TraceSet
 
@@ -47,7 +47,7 @@ def _fingerprint(files: Sequence[Path]) -> str:
 class Shared:
     """Sources, and what the client found there."""
 
-    job: Job
+    workspace: Workspace
     stored: tuple[Stored, ...]
     fingerprints: tuple[str, ...]
 
@@ -73,7 +73,7 @@ class Shared:
     @contextmanager
     def opened(self) -> Iterator[list[TraceSet]]:
         """On a worker. Raises at the end if the files changed while they were read."""
-        sets, watched, stamp = self.job.kept("files", self._open)
+        sets, watched, stamp = self.workspace.kept("files", self._open)
         yield sets
         if _stamp(watched) != stamp:
             raise ClusterError(f"{self.stored[0].paths[0]} changed while it was read")
@@ -81,9 +81,10 @@ class Shared:
 
 @contextmanager
 def sharing(cluster: Cluster, stored: Sequence[Stored]) -> Iterator[Shared]:
-    with cluster.job() as job:
+    with cluster.workspace() as workspace:
         sources = tuple(source.absolute() for source in stored)
-        shared = Shared(job, sources, tuple(_fingerprint(source.files()) for source in sources))
+        fingerprints = tuple(_fingerprint(source.files()) for source in sources)
+        shared = Shared(workspace, sources, fingerprints)
         yield shared
         shared._checked()
 
@@ -97,7 +98,7 @@ def _on_part(
             view, head = (open_view(rows_of(traces, r), options) for r in (rows, range(1)))
             return Part(view, rows.start, head)
 
-        return function(shared.job.kept(rows, part), *arguments)
+        return function(shared.workspace.kept(rows, part), *arguments)
 
 
 class WorkerParts:

@@ -80,6 +80,6 @@ def simulate(plan: Plan, progress: Progress) -> Target:
     facts = {
         "word_bits": image.word_bits,
         "montgomery_factor": hex(image.montgomery_factor),
-        "model": f"{campaign.leakage.describe()}; {campaign.scope.describe()}",
+        "model": campaign.describe_models(),
     }
     return Target(source(plan.window), facts)

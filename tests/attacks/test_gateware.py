@@ -15,7 +15,7 @@ from ladderlab.campaigns.attack import profiling_campaign
 from ladderlab.campaigns.attack_oracle import ChosenPoints
 from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.matrix_model import Matrix
-from ladderlab.campaigns.matrix_traces import Recording
+from ladderlab.campaigns.matrix_traces import HeldTraces
 from ladderlab.campaigns.model import Campaign, Variant
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.targets import simulate
@@ -71,7 +71,7 @@ def test_the_fact_can_be_given_and_is_checked(modelled):
 @cache
 def victim(scheme, row, bits):
     campaign = Matrix(target="fpga-tiny", bits=bits).campaign(scheme, row, 0, "attack", top=True)
-    return Recording(Plan(campaign, "row"), simulate, Progress())
+    return HeldTraces(Plan(campaign, "row"), simulate, Progress())
 
 
 def attacked(method, scheme, row, traces, bits=None):
@@ -79,7 +79,7 @@ def attacked(method, scheme, row, traces, bits=None):
     campaign, file = recording.plan.campaign, recording.first(traces)
     if method == "template":
         known = Plan(profiling_campaign(campaign, "row"), "row")
-        options = replace(options, profile=Recording(known, simulate, Progress()).first(8))
+        options = replace(options, profile=HeldTraces(known, simulate, Progress()).first(8))
     if method == "zero-value":
         options = replace(options, oracle=ChosenPoints(campaign, "row"))
     result = attack(method, file, options)
@@ -126,5 +126,5 @@ def test_overlapping_windows_do_not_turn_the_last_bit_round():
     # This key's long run of zeros once taught the attack each exchanged value at the other's place.
     keys = {"scheme": "sidh-p751-alice", "target": "fpga-tiny", "test": "attack", "steps": [0, 16]}
     plan = Plan(Campaign(**keys, traces=32, variants={"v": Variant()}), "v")
-    file = Recording(plan, simulate, Progress()).first(32)
+    file = HeldTraces(plan, simulate, Progress()).first(32)
     assert all(score(attack(method, file), file).success for method in ("cpa", "dpa"))

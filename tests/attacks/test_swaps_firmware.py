@@ -9,7 +9,7 @@ from ladderlab import InputError
 from ladderlab.analysis.attacks import Options, attack, score
 from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.matrix_model import variant_of
-from ladderlab.campaigns.matrix_traces import Recording
+from ladderlab.campaigns.matrix_traces import HeldTraces
 from ladderlab.campaigns.model import Campaign
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.targets import simulate
@@ -22,7 +22,7 @@ def record(scheme, row, traces=1, **keys):
     keys = {"test": "attack", "steps": "all"} | keys
     campaign = Campaign(scheme=scheme, traces=traces, variants={"v": variant_of(row)}, **keys)
     plan = Plan(campaign, "v")
-    return Recording(plan, simulate, Progress()).first(traces), plan.secret
+    return HeldTraces(plan, simulate, Progress()).first(traces), plan.secret
 
 
 @pytest.mark.parametrize(

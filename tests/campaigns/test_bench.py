@@ -15,11 +15,13 @@ import pytest
 from ladderlab import InputError, TargetError
 from ladderlab.acquisition import source as source_module
 from ladderlab.acquisition.activity import check_signal
+from ladderlab.acquisition.bench import Bench
 from ladderlab.acquisition.scopes.base import DoesNotFit
 from ladderlab.acquisition.virtual.probe import ProbePulse
 from ladderlab.campaigns import load, run
-from ladderlab.campaigns.bench import Bench, bench_source, on_bench, record_checked
+from ladderlab.campaigns.bench import bench_source, on_bench
 from ladderlab.campaigns.bench_file import bench_from
+from ladderlab.campaigns.checked import record_checked
 from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.tvla import tvla

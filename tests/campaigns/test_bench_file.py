@@ -5,9 +5,10 @@ import tomllib
 import pytest
 
 from ladderlab import InputError
+from ladderlab.acquisition.bench import Bench
 from ladderlab.acquisition.config import ADDRESS_KEYS
 from ladderlab.campaigns import load
-from ladderlab.campaigns.bench import Bench, bench_source
+from ladderlab.campaigns.bench import bench_source
 from ladderlab.campaigns.bench_file import bench_from, load_bench, shipped_benches
 from ladderlab.campaigns.inputs import Plan
 

@@ -14,6 +14,7 @@ pytest.importorskip("pyvisa")
 
 from ladderlab import InputError, TargetError
 from ladderlab.acquisition import fpga
+from ladderlab.acquisition.bench import Bench
 from ladderlab.acquisition.config import VirtualConfig
 from ladderlab.acquisition.fpga_ports import Ulx3sPort
 from ladderlab.acquisition.virtual.cw305 import Cw305Device
@@ -22,8 +23,9 @@ from ladderlab.acquisition.virtual.scopes.chipwhisperer import plug_in
 from ladderlab.acquisition.virtual.usb import on_usb
 from ladderlab.acquisition.virtual.wiring import Cables, Faults
 from ladderlab.campaigns import doctor, load, run
-from ladderlab.campaigns.bench import Bench, bench_source, on_bench, record_checked
+from ladderlab.campaigns.bench import bench_source, on_bench
 from ladderlab.campaigns.bench_file import bench_from, load_bench, shipped_benches
+from ladderlab.campaigns.checked import record_checked
 from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.targets import simulate

@@ -230,6 +230,15 @@ def test_the_attack_test_stores_traces_and_judges_nothing(tmp_path, fake):
     assert [len(np.unique(data[name], axis=0)) for name in ("secret", "point")] == [1, 50]
 
 
+def test_a_run_that_writes_nothing_leaves_no_folder(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    (tmp_path / "mine").mkdir()
+    for out in tmp_path / "runs" / "new", tmp_path / "mine":
+        with pytest.raises(InputError, match="needs Dask"):
+            run(CAMPAIGN, out, cluster="local")
+    assert [*tmp_path.rglob("*")] == [tmp_path / "mine"]
+
+
 def test_disk_and_memory_are_checked_before_any_capture(tmp_path, fake, monkeypatch):
     source = fake()
     usage = type("Usage", (), {"free": 10**9})
