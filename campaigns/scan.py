@@ -21,8 +21,9 @@ from ladderlab.acquisition.config import BenchConfig
 from ladderlab.acquisition.source import BenchSource
 from ladderlab.acquisition.stages.config import Point, StageConfig
 from ladderlab.acquisition.stages.stage import Stage
-from ladderlab.analysis import Assessment
+from ladderlab.analysis import Assessment, phrases
 from ladderlab.analysis.welch import student_threshold
+from ladderlab.campaigns import wording
 from ladderlab.campaigns.bench import bench_source, virtual_model
 from ladderlab.campaigns.checked import record_checked
 from ladderlab.campaigns.folder import ELSEWHERE, Folder, differences, read_json, write_json
@@ -277,3 +278,17 @@ def _warnings(scan: dict[str, Any]) -> list[str]:
     if best and any(len(axis) > 1 and best[name] in (axis[0], axis[-1]) for name, axis in axes):
         found.append("the best point is on the grid's edge, so a better one may lie beyond it")
     return found
+
+
+def lines(scan: dict[str, Any], folder: ScanFolder, park: bool) -> list[tuple[str, str]]:
+    """What `Scan.run` returned, as labelled lines."""
+    text = "no point stands out from chance: try more --traces, or a variant that leaks"
+    if best := scan["best"]:
+        text = f"x = {best['x']:g}, y = {best['y']:g} mm, max |t| {phrases.number(best['max_t'])}"
+    return [
+        ("Best", text + " (simulated)" * scan["simulated"]),
+        ("Probe", "parked on the best point" if park and best else "on the origin"),
+        ("Faults", wording.faults(scan["faults"])),
+        *(("Warning", warning) for warning in scan["warnings"]),
+        ("Map", f"{folder.picture}, and {folder.results.name} beside it"),
+    ]

@@ -8,6 +8,7 @@ from datetime import timedelta
 from time import monotonic
 from typing import Any
 
+import typer
 from rich import progress as bars
 from rich.console import Console
 from rich.text import Text
@@ -36,6 +37,13 @@ def print_rows(rows: Iterable[tuple[str, str]], indent: str = "") -> None:
     width = max(len(label) for label, _ in rows)
     for label, text in rows:
         print(f"{indent}{label:{width}}  {text}".rstrip())
+
+
+def print_result(value: Any, rows: Iterable[tuple[str, str]], as_json: bool) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        print_rows(rows)
 
 
 def print_verdict(name: str, summary: Mapping[str, Any]) -> None:
@@ -121,6 +129,16 @@ class _Lines(_Watching):
             if status and rate:
                 status = f" ({status}, {timedelta(seconds=round((total - done) / rate))} left)"
             note(f"{task}: {done:,} of {total:,} traces{status}")
+
+
+@contextmanager
+def interruptible(text: str) -> Iterator[None]:
+    """Ctrl-C, also at a question, ends the command with this text and the shell's status 130."""
+    try:
+        yield
+    except (KeyboardInterrupt, typer.Abort):
+        note(text)
+        raise typer.Exit(130) from None
 
 
 @contextmanager

@@ -13,11 +13,13 @@ from ladderlab.cli.commands import (
     Preprocessing,
     TraceFile,
 )
-from ladderlab.cli.reading import Channel, Columns, Decimal, Layout, Volts, reading
+from ladderlab.cli.reading import reads_traces
+from ladderlab.tracesets.reading import Reading
 
 _FACT = "For a file that lacks it: "
 
 
+@reads_traces
 def command(
     method: Annotated[
         str, Argument(metavar="METHOD", help="Such as cpa, dpa, template, cluster or address.")
@@ -51,12 +53,9 @@ def command(
     gateware: Annotated[
         bool, Option("--gateware", help=f"{_FACT}the target is a circuit, and no processor.")
     ] = False,
-    channel: Channel = None,
-    layout: Layout = None,
-    decimal: Decimal = None,
-    volts: Volts = False,
-    columns: Columns = None,
     cluster: OnCluster = None,
+    *,
+    reading: Reading,
 ) -> None:
     """Recover a key from traces, and check it against the public key.
 
@@ -90,7 +89,7 @@ def command(
             rated=success_rate,
             plot=plot,
             progress=progress,
-            reading=reading(channel, layout, decimal, volts, columns),
+            reading=reading,
             cluster=cluster,
         )
     if as_json:

@@ -6,19 +6,18 @@ from typing import Annotated
 from typer import Option
 
 from ladderlab.cli.commands import AsJson, FirstTraces, TraceFile
-from ladderlab.cli.reading import Channel, Columns, Decimal, Layout, Volts, reading
+from ladderlab.cli.reading import reads_traces
+from ladderlab.tracesets.reading import Reading
 
 
+@reads_traces
 def command(
     file: TraceFile,
     out: Annotated[Path, Option(metavar="FILE", help="The new .trs, .npz, .cwp or .zip file.")],
     traces: FirstTraces = None,
-    channel: Channel = None,
-    layout: Layout = None,
-    decimal: Decimal = None,
-    volts: Volts = False,
-    columns: Columns = None,
     as_json: AsJson = False,
+    *,
+    reading: Reading,
 ) -> None:
     """Write traces for Riscure Inspector, NumPy or ChipWhisperer.
 
@@ -33,10 +32,6 @@ def command(
     from ladderlab.campaigns.convert import export_traces, lines
     from ladderlab.cli import console
 
-    how = reading(channel, layout, decimal, volts, columns)
     with console.progress() as progress:
-        done = export_traces(file, out, traces=traces, reading=how, progress=progress)
-    if as_json:
-        console.print_json(done)
-    else:
-        console.print_rows(lines(done))
+        done = export_traces(file, out, traces=traces, reading=reading, progress=progress)
+    console.print_result(done, lines(done), as_json)

@@ -6,9 +6,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ladderlab.cli.commands import AsJson, FirstTraces, Groups, NewTraceFile
-from ladderlab.cli.reading import Channel, Columns, Decimal, Layout, Volts, reading
+from ladderlab.cli.reading import reads_traces
+from ladderlab.tracesets.reading import Reading
 
 
+@reads_traces
 def command(
     sources: Annotated[
         list[Path],
@@ -21,12 +23,9 @@ def command(
     ] = None,
     groups: Groups = None,
     traces: FirstTraces = None,
-    channel: Channel = None,
-    layout: Layout = None,
-    decimal: Decimal = None,
-    volts: Volts = False,
-    columns: Columns = None,
     as_json: AsJson = False,
+    *,
+    reading: Reading,
 ) -> None:
     """Turn other tools' traces into one trace file.
 
@@ -55,10 +54,7 @@ def command(
             random=random or (),
             groups=groups,
             traces=traces,
-            reading=reading(channel, layout, decimal, volts, columns),
+            reading=reading,
             progress=progress,
         )
-    if as_json:
-        console.print_json(done)
-    else:
-        console.print_rows(lines(done))
+    console.print_result(done, lines(done), as_json)

@@ -3,17 +3,16 @@
 import json
 
 from ladderlab.cli.commands import AsJson, TraceFile
-from ladderlab.cli.reading import Channel, Columns, Decimal, Layout, Volts, reading
+from ladderlab.cli.reading import reads_traces
+from ladderlab.tracesets.reading import Reading
 
 
+@reads_traces
 def command(
     file: TraceFile,
-    channel: Channel = None,
-    layout: Layout = None,
-    decimal: Decimal = None,
-    volts: Volts = False,
-    columns: Columns = None,
     as_json: AsJson = False,
+    *,
+    reading: Reading,
 ) -> None:
     """Show what a file of traces holds.
 
@@ -26,11 +25,7 @@ def command(
     from ladderlab.tracesets.describe import describe
     from ladderlab.tracesets.files import open_traces
 
-    facts = describe(open_traces(file, None, reading(channel, layout, decimal, volts, columns)))
-    if as_json:
-        console.print_json(facts)
-    else:
-        shown = {key: "not stated" if value is None else value for key, value in facts.items()}
-        console.print_rows(
-            (k, v if isinstance(v, str) else json.dumps(v)) for k, v in shown.items()
-        )
+    facts = describe(open_traces(file, None, reading))
+    shown = {key: "not stated" if value is None else value for key, value in facts.items()}
+    rows = ((k, v if isinstance(v, str) else json.dumps(v)) for k, v in shown.items())
+    console.print_result(facts, rows, as_json)

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from ladderlab.cli.commands import AsJson
@@ -75,12 +74,9 @@ def command(
         "scope": None if noise is None else {"noise": noise},
     }
     matrix = validated(Matrix, {key: value for key, value in given.items() if value is not None})
-    try:
-        with console.progress() as progress:
-            table = measure(matrix, out, progress=progress)
-    except KeyboardInterrupt:
-        console.note("Interrupted. The same command resumes the matrix.")
-        raise typer.Exit(130) from None
+    resumes = console.interruptible("Interrupted. The same command resumes the matrix.")
+    with resumes, console.progress() as progress:
+        table = measure(matrix, out, progress=progress)
     if as_json:
         console.print_json(table.summary())
     else:

@@ -5,19 +5,18 @@ from typing import Annotated
 from typer import Argument
 
 from ladderlab.cli.commands import AsJson, NewTraceFile, TraceFile
-from ladderlab.cli.reading import Channel, Columns, Decimal, Layout, Volts, reading
+from ladderlab.cli.reading import reads_traces
+from ladderlab.tracesets.reading import Reading
 
 
+@reads_traces
 def command(
     file: TraceFile,
     steps: Annotated[list[str], Argument(metavar="STEP", help="Applied in this order.")],
     out: NewTraceFile,
-    channel: Channel = None,
-    layout: Layout = None,
-    decimal: Decimal = None,
-    volts: Volts = False,
-    columns: Columns = None,
     as_json: AsJson = False,
+    *,
+    reading: Reading,
 ) -> None:
     """Align, cut, filter or weed out traces, into a new file.
 
@@ -47,10 +46,5 @@ def command(
     from ladderlab.cli import console
 
     with console.progress() as progress:
-        done = preprocess(
-            file, steps, out, progress, reading(channel, layout, decimal, volts, columns)
-        )
-    if as_json:
-        console.print_json(done)
-    else:
-        console.print_rows(lines(done))
+        done = preprocess(file, steps, out, progress, reading)
+    console.print_result(done, lines(done), as_json)

@@ -49,8 +49,9 @@ def command(
     from ladderlab.campaigns.junit import reporting_errors, write_junit
     from ladderlab.cli import console
 
+    resumes = console.interruptible("Interrupted. The same command resumes the run.")
     try:
-        with reporting_errors(campaign, junit), console.progress() as progress:
+        with resumes, reporting_errors(campaign, junit), console.progress() as progress:
             loaded = campaigns.load(campaign, settings or ())
             results = campaigns.run(
                 loaded,
@@ -62,9 +63,6 @@ def command(
                 cluster=cluster,
                 replace=replace,
             )
-    except KeyboardInterrupt:
-        console.note("Interrupted. The same command resumes the run.")
-        raise typer.Exit(130) from None
     except (TargetError, OSError):
         if bench:
             console.note("Stopped. Any finished batches are kept, and the same command resumes.")

@@ -57,9 +57,7 @@ def command(
       ladderlab scan x25519-rpc --bench my-bench.toml --x 0 2 --y -1.5 0.5 --out runs/fine
     """
     from ladderlab import campaigns
-    from ladderlab.analysis import phrases
     from ladderlab.campaigns import scan as scans
-    from ladderlab.campaigns import wording
     from ladderlab.campaigns.bench_file import load_bench
     from ladderlab.cli import console
 
@@ -82,33 +80,16 @@ def command(
         return unmoved or (sys.stdin.isatty() and typer.confirm(question, err=True))
 
     loaded = campaigns.load(campaign, settings or ())
-    try:
-        with (
-            scans.open_scan(
-                loaded, config, out, grid=grid, x=x, y=y, traces=traces, variant=variant,
-                unmoved=vouched, same_origin=same_origin,
-            ) as scan,
-            console.progress() as progress,
-        ):  # fmt: skip
-            found = scan.run(progress, park=park)
-    except (KeyboardInterrupt, typer.Abort):
-        console.note("Interrupted, and the stage stands still. The same command resumes the scan.")
-        raise typer.Exit(130) from None
-    if as_json:
-        console.print_json(found)
-        return
-    summary = "no point stands out from chance: try more --traces, or a variant that leaks"
-    if best := found["best"]:
-        summary = (
-            f"x = {best['x']:g}, y = {best['y']:g} mm, max |t| {phrases.number(best['max_t'])}"
-        )
-    console.print_rows(
-        [
-            ("Best", summary + " (simulated)" * found["simulated"]),
-            ("Probe", "parked on the best point" if park and best else "on the origin"),
-            ("Faults", wording.faults(found["faults"])),
-            *(("Warning", text) for text in found["warnings"]),
-            ("Map", f"{scan.folder.picture}, and {scan.folder.results.name} beside it"),
-        ]
-    )
-    print("A scan gives no verdict: for one, use ladderlab run.")
+    stopped = "Interrupted, and the stage stands still. The same command resumes the scan."
+    with (
+        console.interruptible(stopped),
+        scans.open_scan(
+            loaded, config, out, grid=grid, x=x, y=y, traces=traces, variant=variant,
+            unmoved=vouched, same_origin=same_origin,
+        ) as scan,
+        console.progress() as progress,
+    ):  # fmt: skip
+        found = scan.run(progress, park=park)
+    console.print_result(found, scans.lines(found, scan.folder, park), as_json)
+    if not as_json:
+        print("A scan gives no verdict: for one, use ladderlab run.")

@@ -6,9 +6,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ladderlab.cli.commands import AsJson, Groups, OnCluster, PlotFile, Preprocessing
-from ladderlab.cli.reading import Channel, Columns, Decimal, Layout, Volts, reading
+from ladderlab.cli.reading import reads_traces
+from ladderlab.tracesets.reading import Reading
 
 
+@reads_traces
 def command(
     file: Annotated[
         Path, Argument(metavar="FILE", help="Labelled traces, or those of the fixed class.")
@@ -33,12 +35,9 @@ def command(
     ] = None,
     as_json: AsJson = False,
     plot: PlotFile = None,
-    channel: Channel = None,
-    layout: Layout = None,
-    decimal: Decimal = None,
-    volts: Volts = False,
-    columns: Columns = None,
     cluster: OnCluster = None,
+    *,
+    reading: Reading,
 ) -> None:
     """Run Welch's t-test on a trace file, or any source that 'import' reads.
 
@@ -67,7 +66,7 @@ def command(
             bivariate=bivariate,
             plot=plot,
             progress=progress,
-            reading=reading(channel, layout, decimal, volts, columns),
+            reading=reading,
             cluster=cluster,
         )
     if as_json:
