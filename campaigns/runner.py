@@ -70,7 +70,7 @@ def run(
     folder = Folder(Path("runs", campaign.name) if out is None else Path(out), campaign, replace)
     with folder.locked(), open_cluster(cluster, progress) as workers:
         if campaign.firmware:
-            from ladderlab.campaigns.own_job import own_jobs  # it brings the emulator
+            from ladderlab.campaigns.own.job import own_jobs  # it brings the emulator
 
             jobs = own_jobs(campaign, folder, keep, workers, progress)
         else:

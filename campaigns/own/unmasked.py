@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from ladderlab.analysis import TTestResult
 from ladderlab.analysis.welch import student_threshold
-from ladderlab.campaigns.own_inputs import OwnPlan
-from ladderlab.campaigns.own_leaks import Attribution, Leak, Peak, add_peaks, entry_at
-from ladderlab.campaigns.own_places import Places, call_chains, line_key
+from ladderlab.campaigns.own.inputs import OwnPlan
+from ladderlab.campaigns.own.leaks import Attribution, Leak, Peak, add_peaks, entry_at
+from ladderlab.campaigns.own.places import Places, call_chains, line_key
 from ladderlab.simulation.labels import POINT, RANDOMNESS, SECRET, label_names
 from ladderlab.simulation.own.source import OwnFirmware
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from ladderlab.campaigns.coverage import NULL_TEST, blind_settings
 from ladderlab.campaigns.firmware_table import EVERY
-from ladderlab.campaigns.own_inputs import OwnPlan
-from ladderlab.campaigns.own_leaks import Attribution, Leak
-from ladderlab.campaigns.own_places import Places
+from ladderlab.campaigns.own.inputs import OwnPlan
+from ladderlab.campaigns.own.leaks import Attribution, Leak
+from ladderlab.campaigns.own.places import Places
 from ladderlab.campaigns.wording import source_line
 from ladderlab.simulation.labels import POINT, RANDOMNESS, SECRET
 from ladderlab.simulation.own.source import OwnFirmware

@@ -20,13 +20,13 @@ from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.job import Job
 from ladderlab.campaigns.model import Campaign
 from ladderlab.campaigns.outcome import Outcome, untested
-from ladderlab.campaigns.own_coverage import coverage
-from ladderlab.campaigns.own_inputs import OwnPlan
-from ladderlab.campaigns.own_leaks import Attribution, add_power, find_timing, name_registers
-from ladderlab.campaigns.own_listing import listing
-from ladderlab.campaigns.own_parts import joined, save_part
-from ladderlab.campaigns.own_places import Places
-from ladderlab.campaigns.own_unmasked import add_unmasked
+from ladderlab.campaigns.own.coverage import coverage
+from ladderlab.campaigns.own.inputs import OwnPlan
+from ladderlab.campaigns.own.leaks import Attribution, add_power, find_timing, name_registers
+from ladderlab.campaigns.own.listing import listing
+from ladderlab.campaigns.own.parts import joined, save_part
+from ladderlab.campaigns.own.places import Places
+from ladderlab.campaigns.own.unmasked import add_unmasked
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.targets import Target
 from ladderlab.campaigns.wording import diagnostic

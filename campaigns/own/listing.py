@@ -7,8 +7,8 @@ import numpy as np
 
 from ladderlab.analysis import TTestResult
 from ladderlab.analysis.result import json_number
-from ladderlab.campaigns.own_leaks import Attribution
-from ladderlab.campaigns.own_places import CHUNK, Places, line_key
+from ladderlab.campaigns.own.leaks import Attribution
+from ladderlab.campaigns.own.places import CHUNK, Places, line_key
 from ladderlab.tracesets.samplemap import SampleMap
 
 MOST_FUNCTIONS = 40

@@ -10,8 +10,8 @@ from ladderlab.analysis import TTestResult
 from ladderlab.analysis.result import json_number
 from ladderlab.analysis.welch import CLASSIC_THRESHOLD
 from ladderlab.campaigns.inputs import Plan
-from ladderlab.campaigns.own_inputs import OwnPlan
-from ladderlab.campaigns.own_places import CHUNK, Chain, Places, call_chains, line_key
+from ladderlab.campaigns.own.inputs import OwnPlan
+from ladderlab.campaigns.own.places import CHUNK, Chain, Places, call_chains, line_key
 from ladderlab.campaigns.wording import source_line
 from ladderlab.simulation.labels import POINT, SECRET, label_names
 from ladderlab.simulation.own.source import OwnFirmware

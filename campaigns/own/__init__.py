@@ -1,0 +1,1 @@
+"""A [firmware] campaign: from a user's ELF to a verdict with source lines."""
