@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ladderlab.analysis.column_sums import ColumnSums
 from ladderlab.analysis.kernels import compiled
+from ladderlab.analysis.means_sums import ColumnSums
 from ladderlab.analysis.moments import Floats
 from ladderlab.analysis.threads import by_columns
 

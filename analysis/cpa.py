@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ladderlab import InputError
 from ladderlab.analysis.batches import Batches
 from ladderlab.analysis.classes import ByClass
-from ladderlab.analysis.column_sums import ColumnSums, Health
 from ladderlab.analysis.inputs import as_array, as_batch, as_predictions, check_count, check_merge
+from ladderlab.analysis.means_sums import ColumnSums, Health
 from ladderlab.analysis.moments import Floats
 from ladderlab.analysis.verdict import Mask
 
@@ -167,13 +167,13 @@ class ClassCpa(ByClass):
     @np.errstate(all="ignore")
     def result(self, model: ArrayLike) -> CpaResult:
         """`model` is classes × hypotheses: what each hypothesis predicts for each class."""
-        counts, table = self._counts, as_array(model, "predictions")
+        counts, table = self._sums.counts, as_array(model, "predictions")
         shape = table.shape[1:] or (1,)
         values = as_predictions(table, (len(counts), *shape)).astype(np.float64)
-        measured, health = self._spread()
+        measured, health = self._sums.spread()
         values -= values[counts.argmax()]  # so that a constant hypothesis is exactly zero
         values -= counts @ values / health.traces
-        return _pearson(values.T @ self._sums, counts @ values**2, measured, health, shape)
+        return _pearson(values.T @ self._sums.sums, counts @ values**2, measured, health, shape)
 
 
 def predicted_batches(

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from ladderlab import InputError
 from ladderlab.analysis.batches import Batches
 from ladderlab.analysis.classes import ByClass
-from ladderlab.analysis.column_sums import Health
 from ladderlab.analysis.inputs import as_array, as_labels
+from ladderlab.analysis.means_sums import Health
 from ladderlab.analysis.moments import Floats
 
 _ROUNDING = 1e-13  # noise below this share of the whole variance is none
@@ -39,21 +39,22 @@ class Snr(ByClass):
 
     @np.errstate(all="ignore")
     def result(self) -> SnrResult:
-        total, health = self._spread()
-        seen = np.flatnonzero(self._counts)
+        state = self._sums
+        total, health = state.spread()
+        seen = np.flatnonzero(state.counts)
         if not 2 <= len(seen) < health.traces:
             raise InputError(
                 f"an SNR needs two classes and more traces than classes, but {health.traces} "
                 f"traces fall into {len(seen)}"
             )
-        mean, between = self._total.sums / health.traces, np.zeros(len(total))
+        mean, between = state.total.sums / health.traces, np.zeros(len(total))
         for label in seen:
-            count = self._counts[label]
-            between += (self._sums[label] - count * mean) ** 2 / count
+            count = state.counts[label]
+            between += (state.sums[label] - count * mean) ** 2 / count
         within = total - between
         within[within < _ROUNDING * total] = 0
         snr = np.where(health.constant, 0, between / within)
-        return SnrResult(**vars(health), snr=snr, counts=self._counts.copy())
+        return SnrResult(**vars(health), snr=snr, counts=state.counts.copy())
 
 
 def signal_to_noise(traces: Any, labels: ArrayLike) -> SnrResult:

@@ -2,6 +2,7 @@
 
 All are float64 about a pivot, which is one of each column's first values. An offset therefore
 costs no precision, a constant column has exactly no spread, and integers sum exactly below 2^53.
+Users' pickles name this module, its classes and their attributes.
 """
 
 from dataclasses import dataclass, field
@@ -133,3 +134,30 @@ class ColumnSums:
         vanished = (self.squares < 1e-290) & ((self.squares > 0) | (self.sums != 0))
         spread[vanished | ~np.isfinite(self.squares)] = np.nan
         return spread, Health(self.count, np.isnan(spread), spread == 0)
+
+
+class ClassSums:
+    """Σx by class, and Σx² over all classes."""
+
+    def __init__(self, samples: int, classes: int, dtype: DTypeLike) -> None:
+        self.total = ColumnSums(samples, dtype)
+        self.counts = np.zeros(check_count("the number of classes", classes, 2), np.int64)
+        self.sums = np.zeros((classes, samples))
+
+    def add(self, tile: NDArray[Any], labels: NDArray[np.intp]) -> None:
+        if len(tile):
+            self.total.begin(tile)
+            self.total.add_classes(tile, labels, self.sums)
+            self.counts += np.bincount(labels, minlength=len(self.counts))
+
+    @np.errstate(all="ignore")
+    def merge(self, other: "ClassSums") -> None:
+        if other.total.count:
+            other.total.sums[:] = other.sums.sum(axis=0)
+            self.sums += other.sums + np.outer(other.counts, self.total.merge(other.total))
+            self.counts += other.counts
+
+    @np.errstate(all="ignore")
+    def spread(self) -> tuple[Floats, Health]:
+        self.total.sums[:] = self.sums.sum(axis=0)
+        return self.total.spread()
