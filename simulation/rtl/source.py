@@ -16,7 +16,7 @@ from ladderlab.simulation.models import LeakageModel, ScopeModel
 from ladderlab.simulation.rtl.core import START_LATENCY, TRIGGER, SimulatedCore, model_of
 from ladderlab.simulation.rtl.simulator import Simulator, Stored, Words
 from ladderlab.simulation.scope import FRACTION_BITS, TILE, Scope, trace_format
-from ladderlab.targets.fpga import timeline
+from ladderlab.targets.fpga import activity, timeline
 from ladderlab.targets.fpga.design import Design
 from ladderlab.tracesets.source import Inputs, Rows, TileSink, TimingLeak, as_rows
 
@@ -72,7 +72,7 @@ class SimulatedGateware:
         self._cycles = sum(period.schedule.period for period in run)
         self._lead = sum(period.schedule.period for period in run[: run.index(triggered[0])])
         self._length = sum(period.schedule.period for period in triggered)
-        self.sample_map, self._kept = timeline.sample_map(triggered, operations)
+        self.sample_map, self._kept = activity.sample_map(triggered, operations)
         self._weights = [
             round(w * _WEIGHT_STEPS) for w in (leakage.register_distance, leakage.memory_distance)
         ]

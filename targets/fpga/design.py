@@ -10,7 +10,7 @@ from typing import Any
 from ladderlab import InputError
 from ladderlab.curves import Scheme, scheme_named
 from ladderlab.curves.settings import REGIONS, Protection, Window
-from ladderlab.targets.fpga import timeline
+from ladderlab.targets.fpga import activity, timeline
 from ladderlab.targets.fpga.architecture import Architecture
 from ladderlab.targets.fpga.catalogue import CoreOptions, Variety, variety_of
 from ladderlab.targets.fpga.configurations import architecture_of
@@ -130,7 +130,7 @@ class Design:
 
     def sample_map(self, protection: Protection, window: Window) -> SampleMap:
         """One sample for each cycle in which the trigger is high."""
-        return timeline.sample_map(self.triggered(protection, window))[0]
+        return activity.sample_map(self.triggered(protection, window))[0]
 
 
 @cache

@@ -48,8 +48,13 @@ def tool(name: str, arguments: Sequence[str], folder: Path) -> str:
 def _run(name: str, arguments: Sequence[str], folder: Path) -> subprocess.CompletedProcess[str]:
     function = f"run_{name.replace('-', '_')}"
     entry = f"import sys, {_PACKAGES[name]} as t; sys.exit(t.{function}(sys.argv[1:]))"
+    return captured([sys.executable, "-P", "-c", entry, *arguments], folder)
+
+
+def captured(command: Sequence[str], folder: Path) -> subprocess.CompletedProcess[str]:
+    """Run a program in `folder`. All that it prints comes back as `stdout`."""
     return subprocess.run(
-        [sys.executable, "-P", "-c", entry, *arguments],
+        command,
         cwd=folder,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

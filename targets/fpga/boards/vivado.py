@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from ladderlab import TargetError
 from ladderlab.targets.fpga.boards.catalogue import FpgaBoard
 from ladderlab.targets.fpga.boards.figures import DoesNotFit, Figures, check_timing, usage
 from ladderlab.targets.fpga.boards.synthesis import VERILOG
+from ladderlab.targets.fpga.tools import captured
 
 SCRIPT, CONSTRAINTS = "build.tcl", "top.xdc"
 ARGUMENTS = ("-mode", "batch", "-nojournal", "-log", "vivado.log", "-source", SCRIPT)
@@ -92,15 +92,7 @@ def implement(
     program: str, name: str, board: FpgaBoard, figures: Figures, folder: Path, image: str
 ) -> Figures:
     """The counts stay Yosys's. Vivado's own are in utilization.txt."""
-    done = subprocess.run(
-        [program, *ARGUMENTS],
-        cwd=folder,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-    )
+    done = captured([program, *ARGUMENTS], folder)
     if (folder / "figures.json").exists():
         slacks = json.loads((folder / "figures.json").read_bytes())
         figures = replace(figures, fmax_mhz=1e3 / (1e9 / board.clock_hz - slacks["core_slack"]))
