@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from ladderlab.campaigns.cluster import open_cluster
 from ladderlab.campaigns.targets import Target
 from ladderlab.tracesets.samplemap import SampleMap, Site, Span
 from ladderlab.tracesets.source import TraceFormat
@@ -67,3 +68,17 @@ def fake():
 @pytest.fixture
 def no_report(monkeypatch):
     monkeypatch.setattr("ladderlab.campaigns.runner.write_report", lambda *_: None)
+
+
+@pytest.fixture(scope="module")
+def workers():
+    with open_cluster("local:2") as cluster:
+        cluster.client.wait_for_workers(2)
+        yield cluster
+
+
+@pytest.fixture
+def small_shares(monkeypatch):
+    monkeypatch.setattr("ladderlab.campaigns.tvla_sums.SHARE_SAMPLES", 1)
+    monkeypatch.setattr("ladderlab.campaigns.tvla_sums.SHARE_TRACES", 500)
+    monkeypatch.setattr("ladderlab.campaigns.capture_spread.SHARE_BATCHES", 2)
