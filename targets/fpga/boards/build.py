@@ -107,7 +107,7 @@ def _run_tools(
     check_fit(design.name, board, figures.used, figures.counted_by)
     image = stem + board.suffix
     if board.family != "xc7":
-        notify("Placing and routing, which can take minutes")
+        notify("Placing and routing, which takes from minutes to an hour")
         return lattice.implement(design.name, board, figures, folder, image)
     vivado.write_project(board, folder, image)
     if program is None:

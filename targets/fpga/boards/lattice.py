@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ladderlab.targets.fpga.boards.catalogue import FpgaBoard
+from ladderlab.targets.fpga.boards.ecp5_spacers import add_spacers
 from ladderlab.targets.fpga.boards.figures import (
     DoesNotFit,
     Figures,
@@ -19,6 +20,9 @@ from ladderlab.targets.fpga.tools import ToolError, tool
 
 DELAYS = "top.sdf"
 _COUNTED_BY = "nextpnr's count"
+_CROWDED = 10_000  # LUTs, from which an ECP5 design is spread out
+# The default router takes hours over long nets. The weight keeps wires short, not paths.
+_FOR_CROWDS = "--placer-heap-timingweight", "1", "--router", "router2"
 _SITES = {
     "ICESTORM_LC": "luts",  # a logic cell: a LUT, a flip-flop or both
     "ICESTORM_DSP": "dsp",
@@ -43,9 +47,11 @@ def constraints(board: FpgaBoard) -> tuple[str, str]:
     )
 
 
-def _placed(figures: Figures, log: str) -> Figures:
+def _placed(figures: Figures, log: str, spacers: int) -> Figures:
     sites = re.findall(r"(\w+):\s+(\d+)/\s*\d+\s+\d+%", log)
     used = {_SITES[site]: int(count) for site, count in sites if site in _SITES}
+    if used:
+        used["luts"] -= spacers
     return replace(figures, used={**figures.used, **used}, counted_by=_COUNTED_BY)
 
 
@@ -53,17 +59,20 @@ def implement(name: str, board: FpgaBoard, figures: Figures, folder: Path, image
     pins, text = constraints(board)
     (folder / pins).write_text(text, encoding="utf-8")
     ice40 = board.family == "ice40"
+    crowded = not ice40 and figures.used["luts"] >= _CROWDED
+    spacers = add_spacers(folder / NETLIST, figures.used["luts"]) if crowded else 0
     arguments = [
         *board.part.split(),
         *("--json", NETLIST, "--pcf" if ice40 else "--lpf", pins),
         *("--asc" if ice40 else "--textcfg", "top.txt", "--report", "report.json"),
         *(("--sdf", DELAYS) if ice40 else ()),
+        *(_FOR_CROWDS if crowded else ()),
         *("--freq", f"{board.clock_hz / 1e6}", "--timing-allow-fail", "--seed", "1"),
     ]
     try:
         log = tool(f"nextpnr-{board.family}", arguments, folder)
     except ToolError as error:
-        used = _placed(figures, error.log).used
+        used = _placed(figures, error.log, spacers).used
         check_fit(name, board, used, _COUNTED_BY)
         if re.search(r"ERROR: (Unable|Failed) to (find|place|route|expand)", error.log):
             raise DoesNotFit(
@@ -76,7 +85,7 @@ def implement(name: str, board: FpgaBoard, figures: Figures, folder: Path, image
     if ice40:
         cells = json.loads((folder / NETLIST).read_bytes())["modules"]["top"]["cells"]
         fmax = min(fmax, fmax_mhz((folder / DELAYS).read_text(encoding="utf-8"), cells))
-    figures = replace(_placed(figures, log), fmax_mhz=fmax)
+    figures = replace(_placed(figures, log, spacers), fmax_mhz=fmax)
     check_timing(name, board, figures)
     if ice40:
         tool("icepack", ["top.txt", image], folder)

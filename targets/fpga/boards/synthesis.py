@@ -1,6 +1,7 @@
 """Yosys's mapping of a design to one family's cells."""
 
 import json
+import shutil
 from pathlib import Path
 
 from ladderlab.targets.fpga.boards.catalogue import Family
@@ -17,12 +18,17 @@ _DEFINE_ROMS = (
     "setundef -zero -params t:$__ICE40_RAM4K_"
 )
 _ICE40 = "synth_ice40 -dsp -spram -top top"
+_ECP5 = "synth_ecp5 -nowidelut -top top"
+SELECTIONS = Path(__file__).with_name("ecp5_selections.v")
 _SCRIPTS: dict[Family, str] = {
     "ice40": (
         f"read_rtlil {RTLIL}; {_TO_SPRAM}; {_ICE40} -run :map_ram; {_DEFINE_ROMS}; "
         f"{_ICE40} -run map_ram: -json {NETLIST}"
     ),
-    "ecp5": f"read_rtlil {RTLIL}; synth_ecp5 -top top -json {NETLIST}",
+    "ecp5": (
+        f"read_rtlil {RTLIL}; {_ECP5} -run :map_gates; techmap -map {SELECTIONS.name} t:$pmux; "
+        f"{_ECP5} -run map_gates: -json {NETLIST}"
+    ),
     # Counted from the Verilog that Vivado gets, which shows that it can be read.
     "xc7": (
         f"read_rtlil {RTLIL}; proc -nomux -norom; memory_collect; "
@@ -57,6 +63,8 @@ _COSTS: dict[str, tuple[str, int]] = {
 
 def synthesize(family: Family, folder: Path) -> Figures:
     """From RTLIL in `folder` to NETLIST, or to VERILOG for a 7-series part."""
+    if family == "ecp5":
+        shutil.copy(SELECTIONS, folder)
     log = yosys(f"{_SCRIPTS[family]}; tee -q -o cells.json stat -json", folder)
     (folder / "yosys.log").write_text(log, encoding="utf-8")
     counts = json.loads((folder / "cells.json").read_bytes())["design"]["num_cells_by_type"]
