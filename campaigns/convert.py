@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ladderlab import InputError
 from ladderlab.campaigns.progress import Progress
+from ladderlab.tracesets.arrays import check_not_turned
 from ladderlab.tracesets.describe import describe
 from ladderlab.tracesets.files import Stored, check_apart, open_traces
 from ladderlab.tracesets.groups import read_groups, stored_labels
@@ -67,7 +68,9 @@ def import_traces(
     if random:
         other = Stored(tuple(map(Path, random)), reading, traces)
         check_apart(stored, other)
-        made = two_classes(made, _first(other.open(), traces))
+        second = _first(other.open(), traces)
+        check_not_turned(made, second, reading)
+        made = two_classes(made, second)
         source["random"] = [str(name) for name in random[:32]]
     if reading.channel is not None:
         source["channel"] = str(reading.channel)

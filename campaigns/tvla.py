@@ -27,6 +27,7 @@ from ladderlab.campaigns.png import check_png
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.shares import Shared, sharing
 from ladderlab.campaigns.tvla_sums import Groups, Remote, joined, sum_here, sum_there
+from ladderlab.tracesets.arrays import check_not_turned
 from ladderlab.tracesets.files import Stored, check_apart
 from ladderlab.tracesets.groups import read_groups
 from ladderlab.tracesets.join import common_attributes
@@ -70,6 +71,7 @@ def tvla(
     files = [source.open() for source in stored]
     if len(stored) == 2:
         check_apart(*stored)
+        check_not_turned(files[0], files[1], stored[0].reading)
     past = [entry for file in files for entry in history(file)]
     if any(entry.get("split") for entry in (*past, *(step.options for step in pipeline.steps))):
         raise InputError("the steps of one trace are not independent traces: test without split")

@@ -27,6 +27,7 @@ SIDE_NAME = re.compile(
     re.IGNORECASE,
 )
 _TRACE_NAMES = ("traces", "trace", "samples", "waves", "wave")
+_TURNED = "look like the traces. Say which they are with --layout columns or --layout rows"
 _PEEKED_ROWS, _PEEKED_VALUES, _PEEKED_ARRAYS = 256, 1 << 19, 16
 
 
@@ -75,6 +76,18 @@ def looks_turned(block: NDArray[Any]) -> bool:
         noise = (block - rows[:, None] - columns + block.mean()).var()
         along, across = rows.var() - noise / block.shape[1], columns.var() - noise / len(block)
         return bool(0.5 * noise < along < 1e9 * noise and along > 20 * across)
+
+
+def check_not_turned(fixed: TraceSet, random: TraceSet, reading: Reading) -> None:
+    """Refuse two classes with a trace in each column. No labels show it, and they look alike."""
+
+    def turned(traces: TraceSet) -> bool:
+        if traces.kind not in ("npy", "npz", "hdf5") or "file" in traces.columns:
+            return False
+        return looks_turned(next(traces.batches(_PEEKED_ROWS))[:, : _PEEKED_VALUES // _PEEKED_ROWS])
+
+    if reading.layout is None and turned(fixed) and turned(random):
+        raise InputError(f"the columns of {fixed.path} and {random.path} {_TURNED}")
 
 
 def from_arrays(
@@ -200,10 +213,7 @@ def from_array(path: Path, kind: str, array: Array, layout: str | None) -> Trace
                     turned, times, skipped = way == "columns", lines[first - 1], int(first)
                     break
         if kind == "mat" and layout is None and times is None and looks_turned(corner):
-            raise InputError(
-                f"{array} has shape {shape}, and its columns look like the traces. "
-                "Say which they are with --layout columns or --layout rows"
-            )
+            raise InputError(f"{array} has shape {shape}, and its columns {_TURNED}")
     count, samples = shape[turned] - (times is not None), shape[not turned]
     read = reader(partial(_shifted, array, turned, skipped), count, array.seeks())
     traces = TraceSet(path, kind, count, samples, dtype, read)

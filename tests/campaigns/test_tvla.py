@@ -6,7 +6,9 @@ from scipy import stats
 
 from ladderlab import InputError
 from ladderlab.campaigns import Campaign, run
+from ladderlab.campaigns.convert import import_traces
 from ladderlab.campaigns.tvla import tvla
+from ladderlab.tracesets.reading import Reading
 
 NOISE = np.random.default_rng(1).normal(size=(2, 1000, 30))
 
@@ -77,6 +79,20 @@ def test_one_file_is_not_both_classes(tmp_path):
     np.save(tmp_path / "f.npy", NOISE[0])
     with pytest.raises(InputError, match="both classes"):
         tvla(tmp_path / "f.npy", tmp_path / "f.npy")
+
+
+def test_classes_with_a_trace_in_each_column_are_not_taken_by_rows(tmp_path):
+    classes = NOISE + 3 * np.sin(np.arange(30))
+    classes[0, :, 7] += 0.5
+    paths = tmp_path / "f.npy", tmp_path / "r.npy"
+    for path, traces in zip(paths, classes, strict=True):
+        np.save(path, traces.T)
+    with pytest.raises(InputError, match="--layout columns"):
+        tvla(*paths)
+    with pytest.raises(InputError, match="--layout columns"):
+        import_traces(paths[:1], tmp_path / "both.ets", random=paths[1:])
+    assert tvla(*paths, reading=Reading(layout="rows")).verdict != "leak"
+    assert tvla(*paths, reading=Reading(layout="columns")).summary["leaks"][0]["sample"] == 7
 
 
 def test_one_class_twice_is_refused(tmp_path):
