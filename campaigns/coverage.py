@@ -8,6 +8,7 @@ from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.model import Campaign
 from ladderlab.campaigns.reader import validated
 from ladderlab.targets.fpga.catalogue import FPGAS
+from ladderlab.tracesets.traceset import TraceSet
 
 NULL_TEST = "both classes are random: this checks the method, not the target"
 _SAME_BITS = (
@@ -18,6 +19,10 @@ _SAME_SWAPS = "these steps swap alike for every secret, so the swap itself goes 
 _UNKNOWN_BITS = (
     "these traces do not name one campaign, so the window may hold only steps that clamping or "
     "blinding decides: test them whole"
+)
+_UNKNOWN_STEPS = (
+    "these traces have no sample map, so the window may hold only their first steps, which "
+    "clamping or blinding decides: test them whole"
 )
 
 
@@ -37,9 +42,8 @@ def _of_steps(plan: Plan) -> tuple[list[str], list[str]]:
     """The caveats and the blind spots that depend on the window's steps."""
     if plan.campaign.test != "secret" or plan.window.region != "ladder":
         return [], []
-    return [_SAME_SWAPS] * (not plan.swaps_vary()), [_SAME_BITS] * (
-        not plan.secret_reaches_window()
-    )
+    caveats = [] if plan.swaps_vary() else [_SAME_SWAPS]
+    return caveats, [] if plan.secret_reaches_window() else [_SAME_BITS]
 
 
 def coverage(
@@ -64,14 +68,19 @@ def coverage(
     }
 
 
-def after_window(attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+def after_window(traces: TraceSet) -> Mapping[str, Any]:
     """The attributes of cut traces, with what holds for the steps that are left."""
+    attributes, placed = traces.attributes, traces.sample_map is not None
     covered = attributes.get("coverage") or {}
     if (covered.get("test"), covered.get("region")) != ("secret", "ladder"):
         return attributes
     try:
-        campaign = validated(Campaign, {**attributes["campaign"], "steps": covered["steps"]})
+        first, last = covered["steps"]
+        steps = [first, last if placed else first + 1]  # the first step sees the fewest bits
+        campaign = validated(Campaign, {**attributes["campaign"], "steps": steps})
         caveats, spots = _of_steps(Plan(campaign, attributes["variant"]))
+        if not placed:
+            caveats, spots = [], [_UNKNOWN_STEPS] * bool(spots)
     except (InputError, KeyError):  # as in a file that joins several runs
         caveats, spots = [], [_UNKNOWN_BITS]
     more = {"caveats": caveats, "blind_spots": spots}

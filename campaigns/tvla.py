@@ -217,7 +217,7 @@ class _Tests:
         exact = bool(traces.attributes.get("simulated")) and "fault_names" not in traces.attributes
         result, places = assessment.result(exact), traces.sample_map
         cut = self._cut or any(entry["step"].startswith("window") for entry in self.past)
-        attributes = after_window(traces.attributes) if cut else traces.attributes
+        attributes = after_window(traces) if cut else traces.attributes
         outcome = Outcome(qualified(result.summary(places), attributes), result, places)
         others = {name: test.result(alpha, exact).summary(places) for name, test in tests.items()}
         return outcome, others

@@ -4,6 +4,7 @@ import h5py
 import pytest
 
 from ladderlab.campaigns import Campaign, load, run
+from ladderlab.campaigns.convert import export_traces
 from ladderlab.campaigns.coverage import coverage
 from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.preprocess import preprocess
@@ -81,3 +82,12 @@ def test_a_window_is_judged_by_the_steps_that_it_keeps(tmp_path, fake, window, s
     with h5py.File(raw, "r+") as file:
         del file.attrs["campaign"]
     assert "do not name one campaign" in tvla(raw, preprocess=[window]).summary["causes"][0]
+
+
+@pytest.mark.parametrize(("first", "verdict"), [(0, "inconclusive"), (1, "no-leak")])
+def test_without_a_sample_map_a_window_may_hold_only_the_first_step(tmp_path, fake, first, verdict):
+    campaign = load("null", test="secret", traces=600, steps=[first, 3], variants=RPC)
+    run(campaign, tmp_path, keep=True, connect=fake())
+    export_traces(tmp_path / "a.ets", bare := tmp_path / "a.npz")
+    assert tvla(bare).verdict == "no-leak"
+    assert tvla(bare, preprocess=["window:0,20"]).verdict == verdict
