@@ -184,6 +184,15 @@ def joined(path: Path, count: int, part: Callable[[int], TraceSet]) -> TraceSet:
     )
 
 
+def _fixes_an_input(fixed: TraceSet, random: TraceSet) -> bool:
+    """Whether all of the first have one secret or point, which not all of the second have."""
+    for name in {"secret", "point"} & fixed.columns.keys() & random.columns.keys():
+        ours, theirs = (np.unique(file.columns[name](), axis=0) for file in (fixed, random))
+        if len(ours) == 1 and not np.array_equal(ours, theirs):
+            return True
+    return False
+
+
 def common_attributes(fixed: TraceSet, random: TraceSet) -> dict[str, Any]:
     """What both classes' sources say of themselves, if they can be compared at all."""
     on_disk = fixed.path.exists() and random.path.exists()  # a pattern is not
@@ -201,7 +210,9 @@ def common_attributes(fixed: TraceSet, random: TraceSet) -> dict[str, Any]:
         classes.append([np.unique(file.columns[name]()).tolist() for name in stored_labels(file)])
         if any(len(found) > 1 for found in classes[-1]):
             raise InputError(f"{file.path} has labels of more than one class: test it alone")
-    if shared := [found[0] for found in classes[0] if found and found in classes[1]]:
+    shared = [found[0] for found in classes[0] if found and found in classes[1]]
+    # An `attack` test labels every trace as random, whatever its inputs are.
+    if shared and not (shared == [1] and _fixes_an_input(fixed, random)):
         name = {0: "the fixed class", 1: "the random class"}.get(shared[0], repr(shared[0]))
         raise InputError(f"{random.path} is labelled as {name}, like {fixed.path}")
     common = _agreed(fixed.attributes, random.attributes)

@@ -62,7 +62,7 @@ def read_side_text(path: Path, traces: TraceSet) -> NDArray[Any]:
         if row[0] or index  # pandas heads its index with nothing, a column with 0
     )
     first = next(starts, 0)
-    titles, rows = rows[first - 1] if first else [], rows[first:]
+    titles, rows = rows[first - 1] if first and len(rows[first - 1]) == width else [], rows[first:]
     for (number, text), row in zip(lines[first:], rows, strict=True):
         if len(row) != width or not kind.fullmatch(row[column]):
             wanted = "label, 0 (fixed) or 1 (random)" if kind is _LABEL else "hexadecimal input"

@@ -102,6 +102,20 @@ def test_two_sources_of_one_class_are_refused(tmp_path, label):
         join.two_classes(*(open_traces(tmp_path / f"{index}.npz") for index in (0, 1)))
 
 
+@pytest.mark.parametrize("name", ["secret", "point"])
+def test_two_attack_tests_are_two_classes_only_if_the_first_fixes_an_input(tmp_path, name):
+    def stored(index, inputs):
+        np.savez(tmp_path / f"{index}.npz", traces=CODES[index::3], group=[1] * 4, **{name: inputs})
+        return open_traces(tmp_path / f"{index}.npz")
+
+    fresh = CODES[:4].view(np.uint8)
+    fixed, again, random = stored(0, fresh[[0] * 4]), stored(1, fresh[[0] * 4]), stored(2, fresh)
+    assert join.two_classes(fixed, random).columns["group"]().tolist() == [0] * 4 + [1] * 4
+    for pair in (fixed, again), (random, fixed):
+        with pytest.raises(InputError, match="labelled as the random class"):
+            join.two_classes(*pair)
+
+
 def test_a_file_cannot_count_twice(folder):
     with pytest.raises(InputError, match="given twice"):
         Stored((folder, folder / "C1Trace3.trc")).open()
@@ -156,8 +170,10 @@ def test_label_files_as_people_save_them(folder, text):
         (",group\n" + lines("{i},{n}", SHUFFLED), "column 1 .* out of order"),
         (lines("{n},{i}", SHUFFLED).replace(",7", ",12"), "column 2 .* out of order"),
         ("file,group\n" + lines("C2Trace{i}.trc,{n}", SHUFFLED), "column 1 .* out of order"),
+        # R gives its row names no title, so this one is not theirs.
+        ("segment,group\n" + lines("{i},7,{n}", SHUFFLED), "column 1 .* out of order"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_labels_that_may_be_shifted_are_refused(folder, text, message):
     (folder / "labels.csv").write_bytes(text.encode())
