@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from ladderlab import InputError, did_you_mean
+from ladderlab import InputError, unknown
 from ladderlab.targets.firmware.boards import BOARDS, Board
 from ladderlab.targets.fpga.boards.catalogue import FPGA_BOARDS, FpgaBoard
 
@@ -25,8 +25,7 @@ Reset = Literal["none", "break", "dtr", "rts"]
 def any_board(name: str) -> Board | FpgaBoard:
     boards: dict[str, Board | FpgaBoard] = {**BOARDS, **FPGA_BOARDS}
     if name not in boards:
-        hint = did_you_mean(name, boards)
-        raise InputError(f"unknown board {name!r}.{hint} The boards are {', '.join(boards)}.")
+        raise InputError(unknown("board", name, boards))
     return boards[name]
 
 

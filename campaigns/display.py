@@ -38,13 +38,9 @@ def results_cards(results: "Results") -> str:
     rows += [("Target", target), ("Report", str(results.folder / "report.html"))]
     cards = [card(campaign.name, rows)]
     for name, outcome in results.variants.items():
-        variant = campaign.variants[name]
-        settings = [", ".join(variant.countermeasures) or "none"] * (own is None)
-        settings += ["the same randomness in every run"] * (variant.randomness == "fixed")
-        settings += ["swaps addresses"] * (variant.swap == "address")
-        rows = [("Protection", "; ".join(settings))] if settings else []
+        rows = [("Protection", text)] if (text := campaign.describe_protection(name)) else []
         if name in results.unmet:
-            rows.insert(0, ("Expected", phrases.VERDICTS[variant.expect]))
+            rows.insert(0, ("Expected", phrases.VERDICTS[campaign.variants[name].expect]))
         cards.append(outcome_card(outcome, name, rows))
     return "".join(cards)
 

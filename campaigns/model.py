@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from ladderlab import InputError, unknown
 from ladderlab.campaigns.firmware_table import FirmwareTable
-from ladderlab.curves import SCHEMES, scheme_named
+from ladderlab.curves import scheme_named
 from ladderlab.curves.settings import Countermeasure, Protection, Region, Swap, Window
 from ladderlab.simulation.models import LeakageModel, ScopeModel
 from ladderlab.targets.firmware.cpus import CPUS
@@ -113,9 +113,7 @@ class Campaign(_Table):
     @field_validator("scheme")
     @classmethod
     def _scheme_exists(cls, scheme: str) -> str:
-        if scheme not in SCHEMES:
-            raise InputError(unknown("scheme", scheme, SCHEMES))
-        return scheme
+        return scheme_named(scheme).name
 
     @field_validator("target")
     @classmethod
@@ -264,6 +262,13 @@ class Campaign(_Table):
     def describe_models(self) -> str:
         """How the emulator's traces come about."""
         return f"{self.leakage.describe()}; {self.scope.describe()}"
+
+    def describe_protection(self, name: str) -> str:
+        """A variant's settings. A [firmware] has none, unless its randomness is fixed."""
+        variant = self.variants[name]
+        settings = [] if self.firmware else [", ".join(variant.countermeasures) or "none"]
+        settings += ["the same randomness in every run"] * (variant.randomness == "fixed")
+        return "; ".join(settings + ["swaps addresses"] * (variant.swap == "address"))
 
     def window(self, variant: str) -> Window:
         """What the trigger covers. "all" depends on the variant: blinding adds steps."""

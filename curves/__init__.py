@@ -1,6 +1,6 @@
 """Reference mathematics, and what defines each scheme."""
 
-from ladderlab import InputError, did_you_mean
+from ladderlab import InputError, unknown
 from ladderlab.curves.kummer import Kummer
 from ladderlab.curves.scheme import Scheme
 from ladderlab.curves.sidh import PRIMES, Sidh
@@ -14,6 +14,5 @@ SCHEMES = tuple(scheme.name for scheme in _ALL)
 
 def scheme_named(name: str) -> Scheme:
     if name not in SCHEMES:
-        hint = did_you_mean(name, SCHEMES)
-        raise InputError(f"unknown scheme {name!r}.{hint} The schemes are {', '.join(SCHEMES)}.")
+        raise InputError(unknown("scheme", name, SCHEMES))
     return _ALL[SCHEMES.index(name)]

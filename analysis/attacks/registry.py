@@ -7,7 +7,7 @@ from dataclasses import replace
 from importlib import import_module
 from typing import NamedTuple
 
-from ladderlab import InputError, did_you_mean
+from ladderlab import InputError, unknown
 from ladderlab.analysis.attacks.intermediates import Ladders
 from ladderlab.analysis.attacks.options import File, Options
 from ladderlab.analysis.attacks.result import Guess, Result
@@ -44,8 +44,7 @@ METHODS = {
 
 def method_named(name: str) -> Method:
     if name not in METHODS:
-        hint = did_you_mean(name, METHODS)
-        raise InputError(f"unknown attack {name!r}.{hint} Choose from {', '.join(METHODS)}.")
+        raise InputError(unknown("attack", name, METHODS))
     return METHODS[name]
 
 

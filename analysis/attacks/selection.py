@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ladderlab import InputError
+from ladderlab import InputError, unknown
 from ladderlab.analysis.attacks.intermediates import (
     WORD_TYPES,
     Ladders,
@@ -61,7 +61,7 @@ class LadderSelection:
         if self._words.bits not in WORD_TYPES:
             raise InputError(f"scared takes words of 8, 16, 32 or 64 bits, not {self._words.bits}")
         if operation not in (names := example_step(self._scheme)):
-            raise InputError(f"unknown operation {operation!r}. Choose from {', '.join(names)}.")
+            raise InputError(unknown("operation", operation, names))
         if not 1 <= bits <= _MOST_BITS or self.step >= self._scheme.scalar_bits:
             raise InputError(f"guess 1 to {_MOST_BITS} bits that lie within the scalar, not {bits}")
         if not set(self.known) <= {0, 1}:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ladderlab import InputError
+from ladderlab import InputError, unknown
 from ladderlab.analysis.attacks.options import File, Options, Parts, T
 from ladderlab.analysis.clipping import BAD_SHARE
 from ladderlab.analysis.moments import BLANK_WIDTH
@@ -251,8 +251,8 @@ def _first_rows(trace_set: TraceSet, count: int | None) -> TraceSet:
 
 def prepared(trace_set: TraceSet, options: Options) -> TraceSet:
     """Preprocessed, and with the public attributes alone."""
-    if unknown := [key for key in options.facts if key not in PUBLIC_FACTS]:
-        raise InputError(f"unknown fact {unknown[0]!r}. Choose from {', '.join(PUBLIC_FACTS)}.")
+    if wrong := [key for key in options.facts if key not in PUBLIC_FACTS]:
+        raise InputError(unknown("fact", wrong[0], PUBLIC_FACTS))
     trace_set = replace(
         trace_set, attributes=public_facts(trace_set.attributes) | {**options.facts}
     )

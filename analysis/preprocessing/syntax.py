@@ -1,9 +1,9 @@
 """The steps that exist, and how they are written: NAME or NAME:VALUE,KEY=VALUE."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ladderlab import InputError, did_you_mean
+from ladderlab import InputError, unknown
 
 
 class Option(NamedTuple):
@@ -49,16 +49,12 @@ STEPS = {
 }
 
 
-def _unknown(what: str, name: str, known: Iterable[str]) -> InputError:
-    return InputError(f"{what} {name!r}.{did_you_mean(name, known)} Known: {', '.join(known)}")
-
-
 def parse_step(text: str) -> Step:
     if not isinstance(text, str):
         raise InputError(f'a preprocessing step is a text such as "align", not {text!r}')
     name, _, rest = (part.strip() for part in text.partition(":"))
     if name not in STEPS:
-        raise _unknown("unknown preprocessing step", name, STEPS)
+        raise InputError(unknown("preprocessing step", name, STEPS))
     kind, options = STEPS[name], {}
     names = list(kind.options)
     for place, item in enumerate(rest.split(",") if rest else ()):
@@ -67,7 +63,7 @@ def parse_step(text: str) -> Step:
             raise InputError(f"{text!r} has too many values: {name} takes {', '.join(names)}")
         key = key if equals else names[place]
         if key not in names:
-            raise _unknown(f"{name} has no option", key, names)
+            raise InputError(unknown(f"{name} option", key, names))
         if key in options:
             raise InputError(f"{text!r} gives {key} twice")
         option = kind.options[key]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ladderlab import InputError, did_you_mean
+from ladderlab import InputError, unknown
 
 KB = 1024
 
@@ -115,8 +115,7 @@ BOARDS = {board.name: board for board in _ALL}
 def board_named(name: str, cpu: str | None = None) -> Board:
     """With `cpu`, a board that has another is refused."""
     if name not in BOARDS:
-        hint = did_you_mean(name, BOARDS)
-        raise InputError(f"unknown board {name!r}.{hint} The boards are {', '.join(BOARDS)}.")
+        raise InputError(unknown("board", name, BOARDS))
     board = BOARDS[name]
     if cpu not in (None, board.cpu):
         others = ", ".join(other.name for other in _ALL if other.cpu == cpu)

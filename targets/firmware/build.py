@@ -13,7 +13,7 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-from ladderlab import InputError, TargetError, curves
+from ladderlab import InputError, TargetError, curves, unknown
 from ladderlab.curves import Scheme
 from ladderlab.targets.cache import cached
 from ladderlab.targets.firmware import parameters
@@ -124,7 +124,7 @@ def build_image(
 ) -> Image:
     """The image for the simulator, or for `port`. Its sources stay beside it in the cache."""
     if cpu_name not in CPUS:
-        raise InputError(f"unknown CPU {cpu_name!r}; the CPUs are {', '.join(CPUS)}")
+        raise InputError(unknown("CPU", cpu_name, CPUS))
     cpu = CPUS[cpu_name]
     if scheme.name not in cpu.schemes:
         raise InputError(f"{cpu.name} lacks {scheme.name}; it has {', '.join(cpu.schemes)}")
