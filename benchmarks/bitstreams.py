@@ -4,7 +4,7 @@
     python benchmarks/bitstreams.py kummer,fpga-fast,cw305 ...     # any others
     python benchmarks/bitstreams.py all                            # each default core on each board
 
-Builds are cached. An ECP5's takes minutes, and "all" hours.
+Builds are cached. The table takes about an hour, and "all" several.
 """
 
 import sys
@@ -19,7 +19,12 @@ SCHEMES = "x25519", "kummer", "sidh-p751-alice"
 TABLE = (
     *((scheme, "fpga-tiny", "cw312-ice40") for scheme in SCHEMES),
     ("x25519", "fpga-tiny", "ulx3s"),
+    *((scheme, "fpga-compact", "ulx3s") for scheme in SCHEMES[:2]),
+    ("kummer", "fpga-fast", "ulx3s"),
     ("kummer", "fpga-tiny", "cw305"),
+    ("sidh-p751-alice", "fpga-compact", "cw305"),
+    *((scheme, "fpga-compact", SIZE_CHECK) for scheme in SCHEMES[:2]),
+    *((scheme, "fpga-fast", SIZE_CHECK) for scheme in SCHEMES),
 )
 
 

@@ -46,9 +46,9 @@ def tool(name: str, arguments: Sequence[str], folder: Path) -> str:
 
 
 def _run(name: str, arguments: Sequence[str], folder: Path) -> subprocess.CompletedProcess[str]:
-    function = f"run_{name.replace('-', '_')}"
-    entry = f"import sys, {_PACKAGES[name]} as t; sys.exit(t.{function}(sys.argv[1:]))"
-    return captured([sys.executable, "-P", "-c", entry, *arguments], folder)
+    launcher, function = Path(__file__).with_name("launcher.py"), f"run_{name.replace('-', '_')}"
+    entry = str(launcher.absolute()), _PACKAGES[name], function
+    return captured([sys.executable, "-P", *entry, *arguments], folder)
 
 
 def captured(command: Sequence[str], folder: Path) -> subprocess.CompletedProcess[str]:

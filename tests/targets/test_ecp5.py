@@ -45,6 +45,16 @@ def test_a_mapped_selection_is_proved_equal_to_its_source(choices, tmp_path):
     assert "no model found: SUCCESS" in log
 
 
+@pytest.mark.whole
+def test_yosys_has_stack_enough_for_the_longest_carry_chain(tmp_path):
+    (tmp_path / "top.v").write_text(
+        "module top (input [1532:0] a, output y); "
+        f"assign y = a < 1533'd{pow(3, 9999, 2**1533)}; endmodule"
+    )
+    yosys(f"read_verilog top.v; write_rtlil {RTLIL}", tmp_path)
+    assert synthesize("ecp5", tmp_path).cells["CCU2C"] > 700
+
+
 @pytest.mark.parametrize("luts", [10_000, 30_000, 35_000, 50_000, 80_000])
 def test_spacers_leave_the_placer_room(luts):
     sites, capacity = spacer_sites(luts), ULX3S.capacity["luts"]

@@ -17,6 +17,8 @@ _DEFINE_ROMS = (
     "memory_libmap -lib +/ice40/brams.txt -lib +/ice40/spram.txt; "
     "setundef -zero -params t:$__ICE40_RAM4K_"
 )
+# Straight to a carry chain. Yosys's own way takes minutes at SIDH's widths.
+_LONG_COMPARISONS = "proc; alumacc t:$lt r:A_WIDTH>=256 %i"
 _ICE40 = "synth_ice40 -dsp -spram -top top"
 _ECP5 = "synth_ecp5 -nowidelut -top top"
 SELECTIONS = Path(__file__).with_name("ecp5_selections.v")
@@ -33,7 +35,8 @@ _SCRIPTS: dict[Family, str] = {
     "xc7": (
         f"read_rtlil {RTLIL}; proc -nomux -norom; memory_collect; "
         f"write_verilog -norename {VERILOG}; "
-        f"design -reset; read_verilog {VERILOG}; synth_xilinx -flatten -top top"
+        f"design -reset; read_verilog {VERILOG}; {_LONG_COMPARISONS}; "
+        "synth_xilinx -flatten -top top"
     ),
 }
 # What a cell whose name starts so takes, of which resource. The first match counts.
