@@ -73,7 +73,7 @@ def no_report(monkeypatch):
 @pytest.fixture(scope="module")
 def workers():
     with open_cluster("local:2") as cluster:
-        cluster.client.wait_for_workers(2)
+        cluster.client.wait_for_workers(2, timeout=300)
         yield cluster
 
 

@@ -13,7 +13,7 @@ from ladderlab import InputError, TargetError
 from ladderlab.analysis.attacks import Options
 from ladderlab.campaigns import Campaign, capture, run
 from ladderlab.campaigns.attack import attack_file
-from ladderlab.campaigns.cluster import ClusterError
+from ladderlab.campaigns.cluster import ClusterError, open_cluster
 from ladderlab.campaigns.reader import validated
 from ladderlab.campaigns.targets import Target, simulate
 from ladderlab.campaigns.tvla import tvla
@@ -169,10 +169,18 @@ def test_a_failed_attack_names_the_bad_trace_of_any_part(workers, victim, tmp_pa
         attack_file("cpa", path, Options(), cluster=workers)
 
 
+@pytest.fixture
+def mortal():
+    """A cluster for one test, since Dask does not always replace a worker that was killed."""
+    with open_cluster("local:2") as cluster:
+        cluster.client.wait_for_workers(2, timeout=300)
+        yield cluster
+
+
 @pytest.mark.whole
 @pytest.mark.parametrize("job", ["tvla", "campaign", "attack"])
-def test_a_killed_worker_changes_nothing(workers, alone, victim, tmp_path, monkeypatch, job):
-    before = set(workers.slots())
+def test_a_killed_worker_changes_nothing(mortal, alone, victim, tmp_path, monkeypatch, job):
+    workers, before = mortal, set(mortal.slots())
     progress = Watch(100, lambda: kill_a_worker(workers))
     if job == "tvla":
         path = saved(tmp_path, *damaged("leak"))
@@ -187,4 +195,3 @@ def test_a_killed_worker_changes_nothing(workers, alone, victim, tmp_path, monke
         monkeypatch.setattr("ladderlab.campaigns.attack._notes", lambda *_: steps)
         assert attack_file("cpa", victim, Options(), cluster=workers) == expected
     assert not before <= set(workers.slots())
-    workers.client.wait_for_workers(2)  # Dask starts another
