@@ -135,7 +135,9 @@ def test_blinding_is_right_on_the_twist_and_at_low_order(cpu, bits, invalid_poin
 
 
 @every_cpu
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize(
+    "name", [*SHORT, *(pytest.param(name, marks=pytest.mark.whole) for name in FAMILIES[2:])]
+)
 def test_validation_refuses_what_the_reference_refuses(cpu, name, invalid_points):
     scheme, protection = scheme_named(name), protect("validation")
     firmware, (secret, good, _) = loaded(cpu, scheme, protection)
