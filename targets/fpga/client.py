@@ -50,6 +50,7 @@ class Client:
     def __init__(self, link: Link, design: Design) -> None:
         self._link, self.design, self._scheme = link, design, design.scheme
         self._void = Error(0)  # why the last run has no result
+        self._core, self._loaded = 0, set[int]()  # the cores whose operands no run has used up
         self._choose(Protection(), WHOLE if not design.variety.ladder_only else Window(), None)
 
     def _choose(self, protection: Protection, window: Window, job: Job | None) -> None:
@@ -72,7 +73,7 @@ class Client:
         """Speak to another core from now on. The others go on with their runs."""
         if not 0 <= core < self.design.variety.cores:
             raise InputError(f"{self.design.name} has no core {core}")
-        self._void = Error(0)
+        self._core, self._void = core, Error(0)
         self._link.write(Register.CORE, bytes([core]))
 
     def configure(
@@ -80,6 +81,7 @@ class Client:
     ) -> None:
         """The trigger will cover `window`, and the run stop after it."""
         self._choose(protection, window, job)
+        self._loaded.discard(self._core)  # the settings decide where operands lie
         self._link.write(Register.STATUS, b"\0")
         self._set(0)
 
@@ -136,8 +138,12 @@ class Client:
                 self._link.write(
                     Register.OPERAND + lane * count + i, self.design.layout.pack(number)
                 )
+        self._loaded.add(self._core)
 
     def start(self) -> None:
+        if self._core not in self._loaded:  # the core would compute on leftovers, with no error
+            raise InputError("load the operands before each run, and after the settings")
+        self._loaded.remove(self._core)
         self._void = Error(0)
         self._link.write(Register.GO, b"\1")
 

@@ -275,11 +275,24 @@ def test_no_traffic_on_the_bus_hangs_the_core():
         core.simulator.drive(
             addresses | rng.choice([0, 1, 2, 3, 255], 30) << 16 | WRITE * rng.integers(2, size=30)
         )
-        core.client.start()
+        core.write(Register.GO, b"\1")
         core.wait(longest)
         started += core.client.cycles() > 0
     assert started > 50
     check_run(core, RPC, WHOLE, draw(design.scheme, RPC, Random(5)))
+
+
+def test_a_client_starts_no_run_on_operands_that_are_used_up():
+    core = core_of("kummer")
+    run = draw(core.client.design.scheme, RPC, Random(5))
+    check_run(core, RPC, FEW, run)
+    with pytest.raises(InputError, match="before each run"):
+        core.client.start()
+    core.client.load(*run)
+    core.client.configure(RPC, FEW)
+    with pytest.raises(InputError, match="after the settings"):
+        core.client.start()
+    assert not core.client.busy()
 
 
 def test_a_client_refuses_another_design():
