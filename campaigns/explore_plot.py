@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from ladderlab.targets.fpga.catalogue import Variety
-
 if TYPE_CHECKING:  # it needs Amaranth
     from ladderlab.campaigns.explore import Point
 
@@ -38,7 +36,7 @@ def design_space(points: Sequence["Point"]) -> Figure:
             color="0.3",
             label="lower bound",
         )
-        for label, point in {_label(point.variety): point for point in ours}.items():
+        for label, point in {_label(point, ours): point for point in ours}.items():
             below = point.variety.sidh  # where the next point would lie on a label to the left
             axes.annotate(
                 label,
@@ -66,9 +64,12 @@ def design_space(points: Sequence["Point"]) -> Figure:
     return figure
 
 
-def _label(variety: Variety) -> str:
+def _label(point: "Point", plotted: Sequence["Point"]) -> str:
+    """Architectures with the same DSPs lie too close for a label each."""
+    variety = point.variety
     if variety.architecture:
-        return "A1, A2" if variety.architecture in ("A1", "A2") else "A3, A4"
+        names = {other.variety.architecture for other in plotted if other.dsp == point.dsp}
+        return ", ".join(sorted(filter(None, names)))
     return (
         f"{variety.multipliers}×" if variety.multipliers else variety.target.removeprefix("fpga-")
     )

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -91,3 +92,10 @@ def test_a_sweep_plots_ours_beside_the_papers():
     assert published == [[175, 10_465]]
     assert ours == [[8, points[0].cycles], [172, points[1].cycles]]
     assert json.loads(json.dumps(points[1].summary()))["paper"]["cycles"] == 10_465
+
+
+def test_a_label_names_only_the_architectures_that_are_plotted():
+    point = point_of(Variety("fpga-tiny", "kummer"), RPC)
+    a2 = Variety("fpga-compact", "kummer", architecture="A2", width=34)
+    (axes,) = design_space([replace(point, variety=a2, paper=PUBLISHED[0])]).axes
+    assert [text.get_text() for text in axes.texts] == ["A2"]
