@@ -17,12 +17,12 @@ from ladderlab.targets.fpga.catalogue import FPGAS
 
 SCHEMES = "x25519", "kummer", "sidh-p751-alice"
 TABLE = (
-    *((scheme, "fpga-tiny", "cw312-ice40") for scheme in SCHEMES),
-    ("x25519", "fpga-tiny", "ulx3s"),
+    *((scheme, "fpga-tiny", board) for board in ("cw312-ice40", "ulx3s") for scheme in SCHEMES),
     *((scheme, "fpga-compact", "ulx3s") for scheme in SCHEMES[:2]),
     ("kummer", "fpga-fast", "ulx3s"),
     ("kummer", "fpga-tiny", "cw305"),
     ("sidh-p751-alice", "fpga-compact", "cw305"),
+    *((scheme, "fpga-fast", "cw305") for scheme in SCHEMES),
     *((scheme, "fpga-compact", SIZE_CHECK) for scheme in SCHEMES[:2]),
     *((scheme, "fpga-fast", SIZE_CHECK) for scheme in SCHEMES),
 )

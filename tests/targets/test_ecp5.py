@@ -2,17 +2,22 @@
 
 import json
 import shutil
+import sys
+from types import SimpleNamespace
 
 import pytest
 
 pytest.importorskip("amaranth")
 
+from ladderlab.targets.fpga import tools
 from ladderlab.targets.fpga.boards import lattice
-from ladderlab.targets.fpga.boards.build import load_design
+from ladderlab.targets.fpga.boards.build import build, load_design
 from ladderlab.targets.fpga.boards.catalogue import FPGA_BOARDS
 from ladderlab.targets.fpga.boards.ecp5_spacers import spacer_sites
 from ladderlab.targets.fpga.boards.export import export
+from ladderlab.targets.fpga.boards.figures import DoesNotFit, Figures
 from ladderlab.targets.fpga.boards.synthesis import RTLIL, SELECTIONS, synthesize
+from ladderlab.targets.fpga.catalogue import Variety
 from ladderlab.targets.fpga.tools import yosys
 
 ULX3S = FPGA_BOARDS["ulx3s"]
@@ -61,6 +66,42 @@ def test_spacers_leave_the_placer_room(luts):
     assert len(set(sites)) == len(sites)
     assert bool(sites) == (luts < 40_000)
     assert not sites or luts <= 0.6 * (capacity - len(sites))
+
+
+# After router2's logs: a placement of p751 that never routed, and one of Kummer that did.
+STALLED = 65260, 42730, 31536, 24277, 20115, 17387, 15559, 14276, 13316, 12398, 11789, 11771, 11721
+ROUTED = 49100, 32920, 23609, 16434, 11958, 9370, 3045, 1079, 402, 104, 45, *[35] * 9, *[3] * 14, 0
+
+
+def router(overused):
+    """Prints what router2 would."""
+    lines = (f"Info:     iter={i} wires=9 overused={n} overuse={n}" for i, n in enumerate(overused))
+    return [sys.executable, "-u", "-c", f"print({chr(10).join(lines)!r})"]
+
+
+@pytest.mark.parametrize("overused", [(*STALLED, 11813), (*ROUTED[:-1], *[3] * 300)])
+def test_a_router_that_has_stalled_is_stopped(overused, tmp_path, monkeypatch):
+    command = router(overused)
+    command[-1] += "; import threading; threading.Event().wait()"
+    monkeypatch.setattr(tools, "cached", lambda name, make: None)
+    monkeypatch.setattr(
+        tools, "_run", lambda name, arguments, folder, watch: tools.captured(command, folder, watch)
+    )
+    figures = Figures({"luts": 9000, "flip_flops": 1}, "Yosys's count", {})
+    with pytest.raises(DoesNotFit, match=f"9,000 of 83,640 LUTs.* {overused[-1]:,} wires"):
+        lattice.implement("it", ULX3S, figures, tmp_path, "it.bit")
+
+
+def test_a_core_that_is_known_not_to_route_is_refused_before_any_tool_runs():
+    variety = Variety("fpga-compact", "p751", multipliers=4)
+    with pytest.raises(DoesNotFit, match="too few wires for it at 25 MHz"):
+        build(SimpleNamespace(name=variety.name, variety=variety, dsp=144), ULX3S)
+
+
+def test_a_router_that_is_slow_at_the_end_is_left_to_finish(tmp_path):
+    done = tools.captured(router(ROUTED), tmp_path, lattice.RouterWatch())
+    assert done.returncode == 0
+    assert done.stdout.endswith("overuse=0\n")
 
 
 @pytest.mark.slow

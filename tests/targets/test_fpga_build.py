@@ -21,6 +21,7 @@ from ladderlab.targets.fpga.boards.catalogue import FPGA_BOARDS
 from ladderlab.targets.fpga.boards.export import export
 from ladderlab.targets.fpga.boards.figures import DoesNotFit, Figures
 from ladderlab.targets.fpga.boards.ice40_timing import DSP_PS, fmax_mhz
+from ladderlab.targets.fpga.catalogue import Variety
 
 CW305, ICE40 = FPGA_BOARDS["cw305"], FPGA_BOARDS["cw312-ice40"]
 FIGURES = Figures({"luts": 1234, "dsp": 5}, "Yosys's count", {})
@@ -73,7 +74,12 @@ def design(monkeypatch, tmp_path):
     monkeypatch.setattr("ladderlab.targets.fpga.gateware.core.Core", Squarer)
     named = SimpleNamespace(name="x25519", target="fpga-tiny")
     return SimpleNamespace(
-        name="a squarer", scheme=named, variety=named, digest=b"2", dsp=1, readable={0x40: 4}
+        name="a squarer",
+        scheme=named,
+        variety=Variety("fpga-tiny", "kummer"),
+        digest=b"2",
+        dsp=1,
+        readable={0x40: 4},
     )
 
 

@@ -12,7 +12,7 @@ from ladderlab.targets.cache import cached
 from ladderlab.targets.fpga import require_tools
 from ladderlab.targets.fpga.boards import lattice, recipe_hash, vivado
 from ladderlab.targets.fpga.boards.catalogue import SIZE_CHECK, FpgaBoard
-from ladderlab.targets.fpga.boards.figures import Figures, check_fit
+from ladderlab.targets.fpga.boards.figures import DoesNotFit, Figures, check_fit
 from ladderlab.targets.fpga.boards.synthesis import RTLIL, synthesize
 from ladderlab.targets.fpga.catalogue import CoreOptions, variety_of
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from ladderlab.targets.fpga.design import Design
 
 _FIGURES = "build.json"
+# By prime, multipliers and board. The router would take most of an hour to stall.
+_UNROUTABLE = {("p751", 4, "ulx3s")}
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,11 @@ def build(
     """Without a board, the core alone is counted in 7-series cells. Raises DoesNotFit."""
     if board:
         check_dsp(design, board)
+        if (design.variety.family, design.variety.multipliers, board.name) in _UNROUTABLE:
+            raise DoesNotFit(
+                f"{design.name} does not fit the {board.name}, which has too few wires for it "
+                f"at {board.clock_hz / 1e6:g} MHz"
+            )
     program = vivado.find() if board and board.family == "xc7" else None
     recipe = (
         design.digest,

@@ -1,6 +1,7 @@
 """From a netlist to an iCE40's or an ECP5's bitstream, with nextpnr."""
 
 import json
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -47,6 +48,23 @@ def constraints(board: FpgaBoard) -> tuple[str, str]:
     )
 
 
+class RouterWatch:
+    """Says when router2 has stalled. It would go on for ever."""
+
+    def __init__(self) -> None:
+        self._fewest, self._since = math.inf, 0
+
+    def __call__(self, line: str) -> str | None:
+        if found := re.search(r"iter=\d+ wires=\d+ overused=(\d+)", line):
+            overused = int(found[1])
+            better = overused < 0.98 * self._fewest
+            self._fewest, self._since = (overused, 0) if better else (self._fewest, self._since + 1)
+            # The last few conflicts take many passes, but quick ones.
+            if self._since >= (3 if self._fewest > 1000 else 300):
+                return f"Failed to route: {overused:,} wires are wanted by several nets"
+        return None
+
+
 def _placed(figures: Figures, log: str, spacers: int) -> Figures:
     sites = re.findall(r"(\w+):\s+(\d+)/\s*\d+\s+\d+%", log)
     used = {_SITES[site]: int(count) for site, count in sites if site in _SITES}
@@ -70,7 +88,7 @@ def implement(name: str, board: FpgaBoard, figures: Figures, folder: Path, image
         *("--freq", f"{board.clock_hz / 1e6}", "--timing-allow-fail", "--seed", "1"),
     ]
     try:
-        log = tool(f"nextpnr-{board.family}", arguments, folder)
+        log = tool(f"nextpnr-{board.family}", arguments, folder, RouterWatch())
     except ToolError as error:
         used = _placed(figures, error.log, spacers).used
         check_fit(name, board, used, _COUNTED_BY)
