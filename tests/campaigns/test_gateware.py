@@ -106,13 +106,12 @@ def test_one_exchange_on_each_configuration(variety, options):
         ("kummer", ["traces=1000"]),
         pytest.param("kummer", [], marks=whole),
         pytest.param("x25519", [], marks=whole),
-        pytest.param("sidh", ["traces=500"], marks=whole),
         *(
             pytest.param(n, [f"target=fpga-{t}"], marks=whole)
             for n in ("x25519", "kummer")
             for t in ("compact", "fast")
         ),
-        pytest.param("sidh", [], marks=slow),
+        pytest.param("sidh", [], marks=slow),  # the figure-8-3 notebook runs it with fewer traces
         *(
             pytest.param("sidh", [f"target=fpga-{t}", "traces=1000"], marks=slow)
             for t in ("compact", "fast")

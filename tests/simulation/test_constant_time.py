@@ -15,6 +15,7 @@ from ladderlab.targets.job import Job
 X25519 = scheme_named("x25519")
 EVERYTHING = frozenset(COUNTERMEASURES)
 IMAGES = [(cpu.name, name) for cpu in CPUS.values() for name in cpu.schemes]
+LONGEST = ("cortex-m4", "p1019"), ("cortex-m4", "p1533"), ("msp430", "p751")
 
 
 @pytest.mark.parametrize("cpu", CPUS)
@@ -29,7 +30,7 @@ def test_each_countermeasure_alone_and_all_together(cpu, name):
 
 
 def by_length(cpu, name):
-    minutes = "p1019" in name or "p1533" in name
+    minutes = (cpu, name.split("-")[1]) in LONGEST
     return pytest.param(cpu, name, marks=pytest.mark.slow if minutes else pytest.mark.whole)
 
 
@@ -41,6 +42,15 @@ def test_sidh_with_everything_off_and_on(cpu, name):
     image = build_image(scheme, cpu)
     check_constant_time(image, scheme, Protection(), Job.PUBLIC_KEY)
     check_constant_time(image, scheme, Protection(EVERYTHING))
+
+
+@pytest.mark.whole
+@pytest.mark.parametrize(("cpu", "prime"), LONGEST)
+def test_the_field_arithmetic_of_the_longest_images(cpu, prime):
+    """Their other code is compiled from the same C as p503's."""
+    scheme = scheme_named(f"sidh-{prime}-alice")
+    rpc = Protection(frozenset({"rpc"}))
+    check_constant_time(build_image(scheme, cpu), scheme, rpc, Job.LADDER_X)
 
 
 @pytest.mark.parametrize("cpu", CPUS)

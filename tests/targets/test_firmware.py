@@ -1,7 +1,7 @@
 """Whole runs of the simulator's images."""
 
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 from random import Random
 
 import numpy as np
@@ -20,9 +20,7 @@ from ladderlab.tracesets.source import as_rows
 
 SHORT = ["x25519", "kummer"]
 FAMILIES = [*SHORT, "sidh-p503-alice", "sidh-p503-bob"]
-WHOLE_SIDH = [
-    pytest.param(f"sidh-p751-{party}", marks=pytest.mark.whole) for party in ("alice", "bob")
-]
+P751 = ["sidh-p751-alice", "sidh-p751-bob"]
 CYCLE_LIMITS = {
     "cortex-m4": {
         "x25519": 650e3,
@@ -69,8 +67,14 @@ def check_vectors(cpu, name, protection, vectors):
     return max(result.cycles for result in results)
 
 
-@every_cpu
-@pytest.mark.parametrize("name", [*SHORT, *WHOLE_SIDH])
+@pytest.mark.parametrize(
+    ("cpu", "name"),
+    [
+        *product(CPUS, SHORT),
+        *(pytest.param("cortex-m4", name, marks=pytest.mark.whole) for name in P751),
+        *(pytest.param("msp430", name, marks=pytest.mark.slow) for name in P751),
+    ],
+)
 def test_outside_vectors_with_everything_off_and_on(cpu, name, outside_vectors):
     check_vectors(cpu, name, protect(), outside_vectors[name])
     check_vectors(cpu, name, protect(*COUNTERMEASURES), outside_vectors[name])
@@ -79,7 +83,7 @@ def test_outside_vectors_with_everything_off_and_on(cpu, name, outside_vectors):
 @every_cpu
 @pytest.mark.parametrize("countermeasure", COUNTERMEASURES)
 @pytest.mark.parametrize(
-    "name", [*SHORT, *(pytest.param(*p.values, marks=pytest.mark.slow) for p in WHOLE_SIDH)]
+    "name", [*SHORT, *(pytest.param(name, marks=pytest.mark.slow) for name in P751)]
 )
 def test_outside_vectors_with_each_countermeasure(cpu, name, countermeasure, outside_vectors):
     check_vectors(cpu, name, protect(countermeasure), outside_vectors[name])
@@ -97,13 +101,13 @@ def test_every_combination(name):
             assert [a.output for a in answers("cortex-m4", scheme, protection, pairs)] == expected
 
 
+def by_length(cpu, name):
+    long = pytest.mark.slow if name == "sidh-p1533-bob" else pytest.mark.whole
+    return pytest.param(cpu, name, marks=[] if name in SHORT else long)
+
+
 @pytest.mark.parametrize(
-    ("cpu", "name"),
-    [
-        pytest.param(cpu.name, name, marks=[] if name in SHORT else pytest.mark.whole)
-        for cpu in CPUS.values()
-        for name in cpu.schemes
-    ],
+    ("cpu", "name"), [by_length(cpu.name, name) for cpu in CPUS.values() for name in cpu.schemes]
 )
 def test_every_image_matches_the_reference_within_its_cycles(cpu, name):
     scheme = scheme_named(name)
