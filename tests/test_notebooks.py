@@ -172,6 +172,7 @@ def test_one_setting_attacks_a_users_file(tmp_path, monkeypatch):
     assert not Path("runs").exists()
 
 
+@pytest.mark.whole
 def test_the_manuals_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("".join(re.findall(r"```python\n(.*?)```", MANUAL, re.S)), {})

@@ -131,6 +131,7 @@ run(campaign, sys.argv[2], keep=sys.argv[3] == "True", connect=fake, progress=Ha
 """
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize("keep", [False, True])
 def test_resumes_after_a_kill_and_refuses_a_second_run_meanwhile(tmp_path, fake, keep):
     whole = run(THIRD_ORDER, tmp_path / "whole", keep=keep, connect=fake())

@@ -18,6 +18,7 @@ IMAGES = [(cpu.name, name) for cpu in CPUS.values() for name in cpu.schemes]
 LONGEST = ("cortex-m4", "p1019"), ("cortex-m4", "p1533"), ("msp430", "p751")
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize("cpu", CPUS)
 @pytest.mark.parametrize("name", ["x25519", "kummer"])
 def test_each_countermeasure_alone_and_all_together(cpu, name):

@@ -192,6 +192,7 @@ def runnable(code):
     return not re.search(r"\[(\w+), \1\b|pc, \[pc|^tb.*sp", text)
 
 
+@pytest.mark.whole
 def test_every_rule_of_the_front_end_is_reached(forms):
     mnemonics = {mnemonic.removesuffix(".w") for _, mnemonic, _ in forms}
     for pattern, form in thumb.FORMS.items():
@@ -207,6 +208,7 @@ def test_every_accepted_form(forms, oracle, part):
             compare(oracle, rng, code)
 
 
+@pytest.mark.whole
 def test_every_accepted_form_in_an_it_block(forms, oracle):
     rng = Random(3)
     for (size, mnemonic, operands), codes in forms.items():

@@ -25,6 +25,7 @@ def verdicts(folder, without, added, swap="data", **keys):
     return [outcome.verdict for outcome in results.variants.values()]
 
 
+@pytest.mark.whole
 @every_cpu
 @pytest.mark.parametrize("name", ["x25519", "kummer", "sidh-p503-bob"])
 def test_rpc_hides_the_point(tmp_path, cpu, name):

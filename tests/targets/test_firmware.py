@@ -118,6 +118,7 @@ def test_every_image_matches_the_reference_within_its_cycles(cpu, name):
     assert max(result.cycles for result in results) <= CYCLE_LIMITS[cpu].get(name, np.inf)
 
 
+@pytest.mark.whole
 @every_cpu
 @pytest.mark.parametrize("name", FAMILIES[2:])
 def test_the_three_point_ladder_alone(cpu, name):
