@@ -12,8 +12,10 @@ from ladderlab.curves.kummer import THETA, wrap
 
 
 def pytest_configure():
-    """The workers inherit this. They fill the cores, so BLAS threads would only wait in turn."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    """The workers inherit this environment, and so do the processes that tests start."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers already fill the cores
+    # Container images set this, and uv installs no bytecode: each process would compile SciPy anew.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(scope="session")
