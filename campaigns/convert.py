@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
+from ladderlab.campaigns.coverage import between
 from ladderlab.campaigns.progress import Progress
 from ladderlab.tracesets.arrays import check_not_turned
 from ladderlab.tracesets.describe import describe
@@ -70,7 +71,8 @@ def import_traces(
         check_apart(stored, other)
         second = _first(other.open(), traces)
         check_not_turned(made, second, reading)
-        made = two_classes(made, second)
+        both = two_classes(made, second)
+        made = replace(both, attributes=between(made, second, both.attributes))
         source["random"] = [str(name) for name in random[:32]]
     if reading.channel is not None:
         source["channel"] = str(reading.channel)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ladderlab import InputError
 from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.model import Campaign
@@ -16,6 +18,10 @@ _SAME_BITS = (
     "decides them), so they cannot show whether its bits leak: test later steps"
 )
 _SAME_SWAPS = "these steps swap alike for every secret, so the swap itself goes untested"
+_ALIKE_SECRETS = (
+    "these steps work on the same scalar bits for both files' secrets, so they cannot show "
+    "whether its bits leak: test later steps"
+)
 _UNKNOWN_BITS = (
     "these traces do not name one campaign, so the window may hold only steps that clamping or "
     "blinding decides: test them whole"
@@ -68,17 +74,41 @@ def coverage(
     }
 
 
+def _plan_of(attributes: Mapping[str, Any], steps: Sequence[int]) -> Plan:
+    """The plan that made stored traces, for other steps. Raises InputError or KeyError."""
+    campaign = validated(Campaign, {**attributes["campaign"], "steps": steps})
+    return Plan(campaign, attributes["variant"])
+
+
+def between(fixed: TraceSet, random: TraceSet, common: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes that two files have in `common`, for a test of one against the other."""
+    attributes = dict(common)
+    covered = attributes.pop("coverage", {})  # each file's own test is not this one
+    if covered.get("test") == "attack" and "secret" in fixed.columns.keys() & random.columns.keys():
+        rows = np.concatenate([file.columns["secret"]() for file in (fixed, random)])
+        if len(secrets := [row.tobytes() for row in np.unique(rows, axis=0)[:64]]) > 1:
+            spots = []
+            try:
+                if covered["region"] == "ladder":
+                    plan = _plan_of(fixed.attributes, covered["steps"])
+                    spots = [] if plan.secret_reaches_window(secrets) else [_ALIKE_SECRETS]
+            except (InputError, KeyError):
+                spots = [_UNKNOWN_BITS]
+            blind = [*covered["blind_spots"], *spots]
+            return attributes | {"coverage": {**covered, "test": "secrets", "blind_spots": blind}}
+    return attributes | ({"coverage": covered} if covered.get("blind_spots") else {})
+
+
 def after_window(traces: TraceSet) -> Mapping[str, Any]:
     """The attributes of cut traces, with what holds for the steps that are left."""
     attributes, placed = traces.attributes, traces.sample_map is not None
     covered = attributes.get("coverage") or {}
-    if (covered.get("test"), covered.get("region")) != ("secret", "ladder"):
+    if covered.get("test") not in ("secret", "secrets") or covered.get("region") != "ladder":
         return attributes
     try:
         first, last = covered["steps"]
         steps = [first, last if placed else first + 1]  # the first step sees the fewest bits
-        campaign = validated(Campaign, {**attributes["campaign"], "steps": steps})
-        caveats, spots = _of_steps(Plan(campaign, attributes["variant"]))
+        caveats, spots = _of_steps(_plan_of(attributes, steps))
         if not placed:
             caveats, spots = [], [_UNKNOWN_STEPS] * bool(spots)
     except (InputError, KeyError):  # as in a file that joins several runs

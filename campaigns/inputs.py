@@ -185,10 +185,13 @@ class Plan:
             seen.add(tuple(a ^ b for a, b in pairwise(bits[first:])))
         return len(seen) > 1
 
-    def secret_reaches_window(self) -> bool:
-        """Whether the secret decides any ladder bit so far; clamping and blinding fix the first."""
+    def secret_reaches_window(self, secrets: Sequence[bytes] = ()) -> bool:
+        """Whether these secrets, or random ones, differ in any ladder bit so far.
+
+        Clamping and blinding fix the first bits.
+        """
         rng = self._rng("reach")
-        secrets = (self.scheme.sample_secret(rng) for _ in range(64))
+        secrets = secrets or [self.scheme.sample_secret(rng) for _ in range(64)]
         seen = {self._bits(secret, self.point, self.randomness) for secret in secrets}
         return len(seen) > 1
 

@@ -21,7 +21,7 @@ from ladderlab.analysis.preprocessing import Pipeline, parse
 from ladderlab.analysis.preprocessing.audit import Findings, audit
 from ladderlab.analysis.preprocessing.pipeline import history
 from ladderlab.campaigns.cluster import COPIES, Cluster, open_cluster
-from ladderlab.campaigns.coverage import after_window
+from ladderlab.campaigns.coverage import after_window, between
 from ladderlab.campaigns.outcome import Outcome, fault_counts, qualified
 from ladderlab.campaigns.png import check_png
 from ladderlab.campaigns.progress import Progress
@@ -296,7 +296,7 @@ def _labelled(
     elif groups is not None:
         raise InputError("--groups labels one file; of two files, the first is the fixed class")
     else:
-        attributes = common_attributes(*files)
+        attributes = between(files[0], files[1], common_attributes(*files))
         labels = np.repeat(np.array([0, 1], np.uint8), [limit or file.traces for file in files])
         if rails := files[0].rails or files[1].rails:
             attributes["rails"] = rails

@@ -57,6 +57,17 @@ def _provenance(attributes: Mapping[str, Any]) -> Mapping[str, Any]:
     return attributes.get("provenance") or {}
 
 
+def _covered(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """The coverage of two runs of one test. Of different tests, that of one which is blind."""
+    doubts = {
+        key: [*dict.fromkeys([*ours.get(key, ()), *theirs.get(key, ())])]
+        for key in ("caveats", "blind_spots")
+    }
+    if ours and {**ours, **doubts} == {**theirs, **doubts}:
+        return {**ours, **doubts}
+    return next(({**each, **doubts} for each in (ours, theirs) if each.get("blind_spots")), None)
+
+
 def _agreed(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
     """What holds for both. What qualifies a verdict holds for both if it does for one."""
     common = {key: value for key, value in ours.items() if theirs.get(key) == value}
@@ -65,8 +76,8 @@ def _agreed(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any
         common["rails"] = rails
     if simulated := [each for each in (ours, theirs) if each.get("simulated") is True]:
         common |= {"simulated": True, "model": simulated[0].get("model")}
-    if ours.get("campaign") != theirs.get("campaign"):
-        common.pop("coverage", None)
+    if covered := _covered(ours.get("coverage") or {}, theirs.get("coverage") or {}):
+        common["coverage"] = covered
     if "provenance" not in common:
         one, other = _provenance(ours), _provenance(theirs)
         kept = {key: value for key, value in one.items() if other.get(key) == value}
@@ -215,9 +226,7 @@ def common_attributes(fixed: TraceSet, random: TraceSet) -> dict[str, Any]:
     if shared and not (shared == [1] and _fixes_an_input(fixed, random)):
         name = {0: "the fixed class", 1: "the random class"}.get(shared[0], repr(shared[0]))
         raise InputError(f"{random.path} is labelled as {name}, like {fixed.path}")
-    common = _agreed(fixed.attributes, random.attributes)
-    common.pop("coverage", None)  # each file's own test is not this one
-    return common
+    return _agreed(fixed.attributes, random.attributes)
 
 
 def two_classes(fixed: TraceSet, random: TraceSet) -> TraceSet:

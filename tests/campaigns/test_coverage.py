@@ -4,11 +4,12 @@ import h5py
 import pytest
 
 from ladderlab.campaigns import Campaign, load, run
-from ladderlab.campaigns.convert import export_traces
+from ladderlab.campaigns.convert import export_traces, import_traces
 from ladderlab.campaigns.coverage import coverage
 from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.preprocess import preprocess
 from ladderlab.campaigns.tvla import tvla
+from ladderlab.campaigns.wording import covered
 from ladderlab.simulation.models import LeakageModel
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -91,3 +92,33 @@ def test_without_a_sample_map_a_window_may_hold_only_the_first_step(tmp_path, fa
     export_traces(tmp_path / "a.ets", bare := tmp_path / "a.npz")
     assert tvla(bare).verdict == "no-leak"
     assert tvla(bare, preprocess=["window:0,20"]).verdict == verdict
+
+
+def two_runs(folder, fake, **keys):
+    for seed in 1, 2:
+        campaign = load("null", traces=300, seed=seed, **keys)
+        run(campaign, folder / str(seed), keep=True, connect=fake())
+    return [folder / str(seed) / "a.ets" for seed in (1, 2)]
+
+
+def test_joined_runs_of_a_blind_test_stay_blind(tmp_path, fake):
+    files = two_runs(tmp_path, fake, test="secret", steps=[0, 1], variants=RPC)
+    import_traces(files, tmp_path / "both.ets")
+    joined = tvla(tmp_path / "both.ets")
+    assert (joined.verdict, joined.summary["coverage"]["steps"]) == ("inconclusive", [0, 1])
+    assert "test later steps" in joined.summary["causes"][0]
+    other = load("null", test="secret", traces=300, steps=[1, 2], variants=RPC)
+    run(other, tmp_path / "3", keep=True, connect=fake())
+    import_traces([tmp_path / "3" / "a.ets", files[0]], tmp_path / "mixed.ets")
+    assert tvla(tmp_path / "mixed.ets").verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("steps", "verdict"), [([0, 2], "inconclusive"), ([300, 302], "no-leak")])
+def test_two_attack_files_need_steps_in_which_their_secrets_differ(tmp_path, fake, steps, verdict):
+    blinded = {"a": {"countermeasures": ["blinding", "rpc"]}}
+    fixed, random = two_runs(tmp_path, fake, test="attack", steps=steps, variants=blinded)
+    import_traces([fixed], tmp_path / "both.ets", random=[random])
+    for judged in tvla(fixed, random), tvla(tmp_path / "both.ets"):
+        assert judged.verdict == verdict
+        assert "one secret against others" in covered(judged.summary)
+    assert tvla(fixed, random, preprocess=["window:0,20"]).verdict == "inconclusive"
