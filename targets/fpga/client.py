@@ -51,6 +51,7 @@ class Client:
         self._link, self.design, self._scheme = link, design, design.scheme
         self._void = Error(0)  # why the last run has no result
         self._core, self._loaded = 0, set[int]()  # the cores whose operands no run has used up
+        self._started = set[int]()  # those not seen idle since their start
         self._choose(Protection(), WHOLE if not design.variety.ladder_only else Window(), None)
 
     def _choose(self, protection: Protection, window: Window, job: Job | None) -> None:
@@ -111,6 +112,9 @@ class Client:
         """
         scheme, sizes = self._scheme, self._scheme.randomness_layout(self._protection)
         parts = _split(randomness, sizes)
+        self._loaded.discard(self._core)  # a load that fails halfway spoils the one before it
+        if self._core in self._started and self.busy():  # it would ignore them
+            raise TargetError("the core is still running: wait for it before loading operands")
         if "scrambling" in parts:  # first, as it decides where the operands go
             self._set(parts["scrambling"][0])
         for name, register in ("blinding", Register.FACTOR), ("masked-swap", Register.MASKS):
@@ -144,11 +148,14 @@ class Client:
         if self._core not in self._loaded:  # the core would compute on leftovers, with no error
             raise InputError("load the operands before each run, and after the settings")
         self._loaded.remove(self._core)
+        self._started.add(self._core)
         self._void = Error(0)
         self._link.write(Register.GO, b"\1")
 
     def busy(self) -> bool:
-        return self._link.read(Register.GO, 1) == b"\1"
+        if not (busy := self._link.read(Register.GO, 1) == b"\1"):
+            self._started.discard(self._core)
+        return busy
 
     def cycles(self) -> int:
         return int.from_bytes(self._link.read(Register.CYCLES, 4), "little")
@@ -158,6 +165,7 @@ class Client:
         if status := self._void | self._link.read(Register.STATUS, 1)[0]:
             self._link.write(Register.STATUS, b"\0")
             self._void = status & (VOIDING | Error.SETTINGS)
+            self._loaded.discard(self._core)  # the core may have lost some of them
             raise CoreError(status)
         scheme, layout, routines = self._scheme, self.design.layout, self.design.program.routines
         public = self._setting.job == Job.PUBLIC_KEY and self._window.region == "finish"

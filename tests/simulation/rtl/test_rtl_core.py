@@ -2,6 +2,7 @@
 
 from itertools import combinations
 from random import Random
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -293,6 +294,25 @@ def test_a_client_starts_no_run_on_operands_that_are_used_up():
     with pytest.raises(InputError, match="after the settings"):
         core.client.start()
     assert not core.client.busy()
+
+
+def test_a_client_starts_no_run_on_operands_that_did_not_all_arrive():
+    core = core_of("kummer")
+    client, design = core.client, core.client.design
+    first, second = (draw(design.scheme, RPC, Random(seed)) for seed in (5, 6))
+    client.configure(RPC, FEW)
+    client.load(*first)
+    client.start()
+    with pytest.raises(TargetError, match="still running"):
+        client.load(*second)
+    core.wait(design.cycles(RPC, FEW))
+    client.load(*first)
+    broken = patch.object(core, "write", side_effect=[None, OSError("cable")])
+    with broken, pytest.raises(OSError, match="cable"):
+        client.load(*second)
+    with pytest.raises(InputError, match="before each run"):
+        client.start()
+    check_run(core, RPC, FEW, second)
 
 
 def test_a_client_refuses_another_design():
