@@ -18,7 +18,7 @@ from ladderlab.targets.firmware.board_image import BoardImage
 from ladderlab.targets.firmware.boards import BOARDS, Board, board_named
 from ladderlab.targets.firmware.client import Client, WrongFirmware
 from ladderlab.targets.firmware.simpleserial import LinkError
-from ladderlab.targets.fpga.boards.build import check_dsp
+from ladderlab.targets.fpga.boards.build import check_may_fit
 from ladderlab.targets.fpga.boards.catalogue import FPGA_BOARDS, FpgaBoard
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ class Bench:
         boards = [FPGA_BOARDS[name]] if name else list(FPGA_BOARDS.values())
         largest = max(boards, key=lambda board: board.capacity["dsp"])
         board = next((board for board in boards if design.dsp <= board.capacity["dsp"]), largest)
-        check_dsp(design, board)
+        check_may_fit(design, board)
         return board
 
     def fpga(self, board: FpgaBoard) -> FpgaPort:

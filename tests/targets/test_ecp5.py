@@ -82,13 +82,14 @@ def router(overused):
 @pytest.mark.parametrize("overused", [(*STALLED, 11813), (*ROUTED[:-1], *[3] * 300)])
 def test_a_router_that_has_stalled_is_stopped(overused, tmp_path, monkeypatch):
     command = router(overused)
-    command[-1] += "; import threading; threading.Event().wait()"
+    command[-1] += "; import threading; threading.Event().wait(60)"
     monkeypatch.setattr(tools, "cached", lambda name, make: None)
     monkeypatch.setattr(
         tools, "_run", lambda name, arguments, folder, watch: tools.captured(command, folder, watch)
     )
-    figures = Figures({"luts": 9000, "flip_flops": 1}, "Yosys's count", {})
-    with pytest.raises(DoesNotFit, match=f"9,000 of 83,640 LUTs.* {overused[-1]:,} wires"):
+    monkeypatch.setattr(lattice, "add_spacers", lambda netlist, luts: 0)
+    figures = Figures({"luts": 19_000, "flip_flops": 1}, "Yosys's count", {})
+    with pytest.raises(DoesNotFit, match=f"19,000 of 83,640 LUTs.* {overused[-1]:,} wires"):
         lattice.implement("it", ULX3S, figures, tmp_path, "it.bit")
 
 

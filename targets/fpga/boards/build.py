@@ -54,9 +54,14 @@ def makes_bitstream(board: FpgaBoard) -> bool:
     return board.family != "xc7" or vivado.find() is not None
 
 
-def check_dsp(design: "Design", board: FpgaBoard) -> None:
+def check_may_fit(design: "Design", board: FpgaBoard) -> None:
     """What can be refused at once. No family needs fewer blocks than the design has tiles."""
     check_fit(design.name, board, {"dsp": design.dsp}, "the design's own count")
+    if (design.variety.family, design.variety.multipliers, board.name) in _UNROUTABLE:
+        raise DoesNotFit(
+            f"{design.name} does not fit the {board.name}, which has too few wires for it "
+            f"at {board.clock_hz / 1e6:g} MHz"
+        )
 
 
 def build(
@@ -64,12 +69,7 @@ def build(
 ) -> Build:
     """Without a board, the core alone is counted in 7-series cells. Raises DoesNotFit."""
     if board:
-        check_dsp(design, board)
-        if (design.variety.family, design.variety.multipliers, board.name) in _UNROUTABLE:
-            raise DoesNotFit(
-                f"{design.name} does not fit the {board.name}, which has too few wires for it "
-                f"at {board.clock_hz / 1e6:g} MHz"
-            )
+        check_may_fit(design, board)
     program = vivado.find() if board and board.family == "xc7" else None
     recipe = (
         design.digest,
