@@ -76,6 +76,7 @@ def needed_evidence(steps: int, samples: int, freedom: int) -> float:
     """More than the search finds in noise, when it may choose `freedom` weights.
 
     The constants bound what it found in Gaussian, flat and correlated noise of 12 to 1,000 steps.
+    They take classes about 4σ apart in 255 steps, and 15σ to 20σ in 16.
     docs/swap-attacks.md has the rate of false answers.
     """
     return 8 + 1.5 * log(samples) + min(4 * (freedom - 1), max(0.0, 2.8 * sqrt(steps) - 10))

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import psutil
@@ -228,3 +229,18 @@ def test_dask_is_needed_only_with_the_option(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(InputError, match=r'pip install "\.\[dask\]"'):
         tvla(path, cluster="local")
+
+
+@pytest.mark.parametrize(("steps", "most"), [([], 5), (["window:0,3"], 18)])
+def test_the_clients_memory_for_each_trace(workers, tmp_path, monkeypatch, steps, most):
+    monkeypatch.setattr(tvla_sums, "SHARE_TRACES", 100_000)
+    rng, peaks = np.random.default_rng(2), []
+    for count in 1000, 10**6, 2 * 10**6:  # the first loads the modules
+        (folder := tmp_path / str(count)).mkdir()
+        path = saved(folder, rng.integers(0, 99, (count, 4), "i2"), rng.integers(0, 2, count, "u1"))
+        tracemalloc.start()
+        tvla(path, cluster=workers, preprocess=steps)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    print(f"{(peaks[2] - peaks[1]) / 10**6:.1f} bytes a trace")
+    assert peaks[2] - peaks[1] < (most + 1) * 10**6
