@@ -49,7 +49,7 @@ class CoreError(TargetError):
 class Client:
     def __init__(self, link: Link, design: Design) -> None:
         self._link, self.design, self._scheme = link, design, design.scheme
-        self._void = Error(0)  # why the last run has no result
+        self._void = [Error(0)] * design.variety.cores  # why each one's last run has no result
         self._core, self._loaded = 0, set[int]()  # the cores whose operands no run has used up
         self._started = set[int]()  # those not seen idle since their start
         self._choose(Protection(), WHOLE if not design.variety.ladder_only else Window(), None)
@@ -74,7 +74,7 @@ class Client:
         """Speak to another core from now on. The others go on with their runs."""
         if not 0 <= core < self.design.variety.cores:
             raise InputError(f"{self.design.name} has no core {core}")
-        self._core, self._void = core, Error(0)
+        self._core = core
         self._link.write(Register.CORE, bytes([core]))
 
     def configure(
@@ -111,8 +111,8 @@ class Client:
         With `redundancy` that repeats the first, and by default it works on constants.
         """
         scheme, sizes = self._scheme, self._scheme.randomness_layout(self._protection)
+        self._loaded.discard(self._core)  # a load that fails must not leave the one before it
         parts = _split(randomness, sizes)
-        self._loaded.discard(self._core)  # a load that fails halfway spoils the one before it
         if self._core in self._started and self.busy():  # it would ignore them
             raise TargetError("the core is still running: wait for it before loading operands")
         if "scrambling" in parts:  # first, as it decides where the operands go
@@ -149,7 +149,7 @@ class Client:
             raise InputError("load the operands before each run, and after the settings")
         self._loaded.remove(self._core)
         self._started.add(self._core)
-        self._void = Error(0)
+        self._void[self._core] = Error(0)
         self._link.write(Register.GO, b"\1")
 
     def busy(self) -> bool:
@@ -162,9 +162,9 @@ class Client:
 
     def result(self, lane: int = 0) -> bytes:
         """The output, as the scheme encodes it. An error that left the run alone is raised once."""
-        if status := self._void | self._link.read(Register.STATUS, 1)[0]:
+        if status := self._void[self._core] | self._link.read(Register.STATUS, 1)[0]:
             self._link.write(Register.STATUS, b"\0")
-            self._void = status & (VOIDING | Error.SETTINGS)
+            self._void[self._core] = status & (VOIDING | Error.SETTINGS)
             self._loaded.discard(self._core)  # the core may have lost some of them
             raise CoreError(status)
         scheme, layout, routines = self._scheme, self.design.layout, self.design.program.routines

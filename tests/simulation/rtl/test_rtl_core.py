@@ -296,6 +296,20 @@ def test_a_client_starts_no_run_on_operands_that_are_used_up():
     assert not core.client.busy()
 
 
+def test_a_void_run_stays_void_when_its_core_is_selected_again():
+    core = core_of("kummer")
+    client, design = core.client, core.client.design
+    secret, point, randomness = draw(design.scheme, RPC, Random(5))
+    client.configure(RPC, FEW)
+    client.load(secret, point, bytes(len(randomness)))
+    client.start()
+    core.wait(design.cycles(RPC, FEW))
+    for _ in range(2):
+        with pytest.raises(CoreError, match="λ is 0"):
+            client.result()
+        client.select(0)
+
+
 def test_a_client_starts_no_run_on_operands_that_did_not_all_arrive():
     core = core_of("kummer")
     client, design = core.client, core.client.design
