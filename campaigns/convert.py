@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
-from ladderlab.campaigns.coverage import between
+from ladderlab.campaigns.coverage import between, relabelled
 from ladderlab.campaigns.progress import Progress
 from ladderlab.tracesets.arrays import check_not_turned
 from ladderlab.tracesets.describe import describe
@@ -56,8 +56,8 @@ def import_traces(
     made = stored.open()
     source = {"paths": [str(name) for name in sources[:32]], "format": made.kind}
     if groups is not None:
-        attributes = {k: v for k, v in made.attributes.items() if k != "coverage"}
-        made = replace(_labelled(made, read_groups(made, groups, traces)), attributes=attributes)
+        labels = read_groups(made, groups, traces)
+        made = replace(_labelled(made, labels), attributes=relabelled(made, labels))
     elif not random and "coverage" not in made.attributes:
         with suppress(InputError):  # there are none, or they are no classes, as ASCAD's
             labels = read_groups(made, None, traces)

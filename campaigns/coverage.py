@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ladderlab import InputError
 from ladderlab.campaigns.inputs import Plan
 from ladderlab.campaigns.model import Campaign
 from ladderlab.campaigns.reader import validated
 from ladderlab.targets.fpga.catalogue import FPGAS
+from ladderlab.tracesets.groups import read_groups
 from ladderlab.tracesets.traceset import TraceSet
 
 NULL_TEST = "both classes are random: this checks the method, not the target"
@@ -19,8 +21,8 @@ _SAME_BITS = (
 )
 _SAME_SWAPS = "these steps swap alike for every secret, so the swap itself goes untested"
 _ALIKE_SECRETS = (
-    "these steps work on the same scalar bits for both files' secrets, so they cannot show "
-    "whether its bits leak: test later steps"
+    "in these steps the files' secrets have the same bits or the same swaps, so a leak of those "
+    "cannot show: test other steps, or more"
 )
 _UNKNOWN_BITS = (
     "these traces do not name one campaign, so the window may hold only steps that clamping or "
@@ -80,23 +82,43 @@ def _plan_of(attributes: Mapping[str, Any], steps: Sequence[int]) -> Plan:
     return Plan(campaign, attributes["variant"])
 
 
-def between(fixed: TraceSet, random: TraceSet, common: Mapping[str, Any]) -> dict[str, Any]:
+def relabelled(traces: TraceSet, labels: NDArray[np.uint8]) -> dict[str, Any]:
+    """The attributes for a test of these classes. A coverage is that of the stored ones."""
+    attributes = dict(traces.attributes)
+    if "coverage" in attributes:
+        stored = read_groups(traces, "group", len(labels)) if "group" in traces.columns else None
+        if stored is None or 0 < np.count_nonzero(labels != stored) < len(labels):
+            del attributes["coverage"]
+    return attributes
+
+
+def between(
+    fixed: TraceSet, random: TraceSet, common: Mapping[str, Any], limit: int | None = None
+) -> dict[str, Any]:
     """The attributes that two files have in `common`, for a test of one against the other."""
     attributes = dict(common)
-    covered = attributes.pop("coverage", {})  # each file's own test is not this one
+    covered = attributes.pop("coverage", None) or {}  # each file's own test is not this one
     if covered.get("test") == "attack" and "secret" in fixed.columns.keys() & random.columns.keys():
-        rows = np.concatenate([file.columns["secret"]() for file in (fixed, random)])
+        rows = np.concatenate([file.columns["secret"]()[:limit] for file in (fixed, random)])
         if len(secrets := [row.tobytes() for row in np.unique(rows, axis=0)[:64]]) > 1:
-            spots = []
-            try:
-                if covered["region"] == "ladder":
-                    plan = _plan_of(fixed.attributes, covered["steps"])
-                    spots = [] if plan.secret_reaches_window(secrets) else [_ALIKE_SECRETS]
-            except (InputError, KeyError):
-                spots = [_UNKNOWN_BITS]
-            blind = [*covered["blind_spots"], *spots]
+            named = fixed if "campaign" in fixed.attributes else random
+            blind = [*covered["blind_spots"], *_of_secrets(named.attributes, covered, secrets)]
             return attributes | {"coverage": {**covered, "test": "secrets", "blind_spots": blind}}
     return attributes | ({"coverage": covered} if covered.get("blind_spots") else {})
+
+
+def _of_secrets(
+    attributes: Mapping[str, Any], covered: Mapping[str, Any], secrets: Sequence[bytes]
+) -> list[str]:
+    """Why the covered steps could not tell these secrets apart."""
+    if covered["region"] != "ladder":
+        return []
+    try:
+        return (
+            [] if _plan_of(attributes, covered["steps"]).tells_apart(secrets) else [_ALIKE_SECRETS]
+        )
+    except (InputError, KeyError):
+        return [_UNKNOWN_BITS]
 
 
 def after_window(traces: TraceSet) -> Mapping[str, Any]:
@@ -114,5 +136,5 @@ def after_window(traces: TraceSet) -> Mapping[str, Any]:
     except (InputError, KeyError):  # as in a file that joins several runs
         caveats, spots = [], [_UNKNOWN_BITS]
     more = {"caveats": caveats, "blind_spots": spots}
-    merged = {key: [*dict.fromkeys([*covered[key], *texts])] for key, texts in more.items()}
+    merged = {key: [*dict.fromkeys([*covered.get(key, ()), *texts])] for key, texts in more.items()}
     return {**attributes, "coverage": {**covered, **merged}}

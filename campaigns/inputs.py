@@ -185,13 +185,17 @@ class Plan:
             seen.add(tuple(a ^ b for a, b in pairwise(bits[first:])))
         return len(seen) > 1
 
-    def secret_reaches_window(self, secrets: Sequence[bytes] = ()) -> bool:
-        """Whether these secrets, or random ones, differ in any ladder bit so far.
+    def tells_apart(self, secrets: Sequence[bytes]) -> bool:
+        """Whether these differ in the window's own bits, and in its swaps: a target uses either."""
+        bits = (b"\0" + self._bits(secret, self.point, self.randomness) for secret in secrets)
+        seen = {each[self.window.first :] for each in bits}  # each from the bit before the window
+        swaps = {tuple(a ^ b for a, b in pairwise(each)) for each in seen}
+        return len({each[1:] for each in seen}) > 1 and len(swaps) > 1
 
-        Clamping and blinding fix the first bits.
-        """
+    def secret_reaches_window(self) -> bool:
+        """Whether the secret decides any ladder bit so far; clamping and blinding fix the first."""
         rng = self._rng("reach")
-        secrets = secrets or [self.scheme.sample_secret(rng) for _ in range(64)]
+        secrets = (self.scheme.sample_secret(rng) for _ in range(64))
         seen = {self._bits(secret, self.point, self.randomness) for secret in secrets}
         return len(seen) > 1
 

@@ -1,5 +1,6 @@
 """A verdict with all that qualifies it: where the traces came from and what they cover."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,9 +13,10 @@ from ladderlab.analysis import TTestResult
 from ladderlab.analysis.welch import CLASSIC_THRESHOLD
 from ladderlab.campaigns.display import outcome_card, results_cards
 from ladderlab.campaigns.model import Campaign
-from ladderlab.tracesets.samplemap import IDLE, SampleMap
+from ladderlab.tracesets.samplemap import IDLE, MARGIN, SampleMap
 from ladderlab.tracesets.traceset import TraceSet
 
+_ONLY_IDLE = "the window holds only samples from before or after the computation"
 _BENCH_FAULT = (
     "a fault of the bench: the classes differ in the idle gap before the computation "
     "(|t| up to {peak:.1f}), so differences after it may not be the target's. Check the supply, "
@@ -54,6 +56,12 @@ class Outcome:
         verdict: str | None = self.summary["verdict"]
         return verdict
 
+    @property
+    def bench_faults(self) -> list[str]:
+        """What the idle gap showed, if anything."""
+        said = *self.summary["causes"], *self.summary["warnings"]
+        return [text for text in said if text.startswith(_BENCH_FAULT.partition(":")[0])]
+
     def _repr_html_(self) -> str:
         return outcome_card(self)
 
@@ -64,15 +72,18 @@ def _doubts(
     """What rules out "no-leak" beyond the t-test's own checks, and whether a leak still stands."""
     leaks = result.verdict == "leak"
     doubts = [] if leaks else [*(summary.get("coverage") or {}).get("blind_spots", ())]
-    if sample_map is not None and sample_map.spans[0].region == IDLE:
-        end = sample_map.spans[1].start if len(sample_map.spans) > 1 else len(sample_map)
+    if sample_map is None:
+        return doubts, leaks
+    if not leaks and all(span.region in (IDLE, MARGIN) for span in sample_map.spans):
+        doubts.append(_ONLY_IDLE)
+    if end := sample_map.idle_gap:
         t = np.nan_to_num(result.t[:, :end], posinf=1e100, neginf=-1e100)
         # A mean of t has a variance of at most 1, however the samples correlate. It finds an
         # offset that is too faint for any one of the gap's few samples.
         if result.leaking[:, :end].any() or abs(t[0].mean()) > CLASSIC_THRESHOLD:
             doubts.append(_BENCH_FAULT.format(peak=min(np.abs(t).max(), 1e6)))
             leaks = leaks and bool(result.leaking[:, end:].any())
-    return doubts, leaks
+    return [*dict.fromkeys(doubts)], leaks
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,10 +120,13 @@ def qualified(summary: Mapping[str, Any], attributes: Mapping[str, Any]) -> dict
     }
 
 
-def fault_counts(traces: TraceSet) -> dict[str, int]:
-    """What a bench counted while it captured these traces."""
-    counts = traces.columns["faults"]().sum(axis=0, dtype=np.int64).tolist()
-    return dict(zip(traces.attributes["fault_names"].split(), counts, strict=True))
+def fault_counts(*files: TraceSet, limit: int | None = None) -> dict[str, int]:
+    """What a bench counted while it captured these traces, or the first so many of each file."""
+    total = Counter[str]()
+    for file in files:
+        counts = file.columns["faults"]()[:limit].sum(axis=0, dtype=np.int64).tolist()
+        total.update(dict(zip(file.attributes["fault_names"].split(), counts, strict=True)))
+    return dict(total)
 
 
 def untested(traces: int, samples: int) -> dict[str, Any]:

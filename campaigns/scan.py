@@ -34,7 +34,6 @@ from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.scan_grid import Grid, Span
 from ladderlab.campaigns.scan_plot import heat_map
 from ladderlab.campaigns.targets import check_length
-from ladderlab.tracesets.samplemap import IDLE
 from ladderlab.tracesets.source import FAULTS
 
 SCAN_VERSION = 1
@@ -251,7 +250,7 @@ class Scan:
             faults += recording.faults.sum(axis=0)
             advance(first + count)
         strength = np.nan_to_num(np.abs(test.result().t), posinf=1e308).max(axis=0)
-        gap = next(span.start for span in source.sample_map.spans if span.region != IDLE)
+        gap = source.sample_map.idle_gap
         peak = gap + int(strength[gap:].argmax())
         return {
             "max_t": float(strength[peak]),

@@ -21,7 +21,7 @@ from ladderlab.analysis.preprocessing import Pipeline, parse
 from ladderlab.analysis.preprocessing.audit import Findings, audit
 from ladderlab.analysis.preprocessing.pipeline import history
 from ladderlab.campaigns.cluster import COPIES, Cluster, open_cluster
-from ladderlab.campaigns.coverage import after_window, between
+from ladderlab.campaigns.coverage import after_window, between, relabelled
 from ladderlab.campaigns.outcome import Outcome, fault_counts, qualified
 from ladderlab.campaigns.png import check_png
 from ladderlab.campaigns.progress import Progress
@@ -84,8 +84,8 @@ def tvla(
         else:
             with sharing(workers, stored) as shared:
                 outcome = tests.run_on(workers, shared, source, labels, progress)
-    if len(files) == 1 and traces is None and "fault_names" in files[0].attributes:
-        outcome.summary["faults"] = fault_counts(files[0])
+    if counted := [file for file in files if "fault_names" in file.attributes]:
+        outcome.summary["faults"] = fault_counts(*counted, limit=traces)
     if plot is not None:
         from ladderlab.campaigns.report import plot_ttest  # matplotlib takes longer than most tests
 
@@ -169,11 +169,16 @@ class _Tests:
             return _combined(outcome, others, raw, findings, self.alpha)
         made = self.pipeline.apply(source, progress.note)
         outcome, others = self._test(made, labels[made.rows], share, progress, there, "t-test")
+        plain = replace(self, chi_square=False, window=None)
         if altered:
             findings = audit(made, labels, share / 2)
-            plain = replace(self, chi_square=False, window=None)
             there = there and (there[0], replace(there[1], pipeline=self._cut))
             raw = plain._test(made.raw, labels, share / 2, progress, there, "raw t-test")[0]
+        if (gap := source.idle_gap) != made.raw.idle_gap:  # a window must not hide a faulty bench
+            idle = parse([f"window:0,{gap}"])
+            there = there and (there[0], replace(there[1], pipeline=idle))
+            tested = plain._test(idle.apply(source), labels, share, progress, there, "idle gap")[0]
+            findings.causes += tested.bench_faults
         _qualify(findings, self.past, made.record)
         outcome = _combined(outcome, others, raw, findings, self.alpha)
         outcome.summary["preprocessing"] = {"steps": list(made.record), **findings.facts}
@@ -290,13 +295,12 @@ def _labelled(
         if limit is not None and not 0 < limit <= file.traces:
             raise InputError(f"cannot take {limit:,} traces: {file.path} has {file.traces:,}")
     if len(files) == 1:
-        labels, attributes = read_groups(files[0], groups, limit), dict(files[0].attributes)
-        if "coverage" in attributes and (labels != read_groups(files[0], "group", limit)).any():
-            del attributes["coverage"]  # it describes the test that the stored classes make
+        labels = read_groups(files[0], groups, limit)
+        attributes = relabelled(files[0], labels)
     elif groups is not None:
         raise InputError("--groups labels one file; of two files, the first is the fixed class")
     else:
-        attributes = between(files[0], files[1], common_attributes(*files))
+        attributes = between(files[0], files[1], common_attributes(*files), limit)
         labels = np.repeat(np.array([0, 1], np.uint8), [limit or file.traces for file in files])
         if rails := files[0].rails or files[1].rails:
             attributes["rails"] = rails

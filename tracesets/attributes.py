@@ -34,10 +34,22 @@ def check_types(path: Path, attributes: Mapping[str, Any]) -> None:
             sound = sound and all(isinstance(end, int | float) for end in value)
         elif key == "public_key":
             sound = isinstance(value, str) and bool(re.fullmatch("([0-9a-f]{2})*", value))
+        elif key == "coverage":
+            sound = isinstance(value, dict) and _is_coverage(value)
         else:
             sound = isinstance(value, dict) == (key in JSON_ATTRIBUTES)
         if not sound:
             raise InputError(f"{path} is damaged: its attribute {key} is {value!r:.80}")
+
+
+def _is_coverage(value: Mapping[str, Any]) -> bool:
+    texts = [value.get("regions_not_tested"), value.get("caveats"), value.get("blind_spots", [])]
+    window = {"steps", "steps_in_region", "operations"}
+    return (
+        {"test", "region"} <= value.keys()
+        and ("function" in value or window <= value.keys())
+        and all(isinstance(each, list) and all(isinstance(t, str) for t in each) for each in texts)
+    )
 
 
 def embedded_attributes(path: Path, text: Any) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from ladderlab.tracesets.join import joined
 from ladderlab.tracesets.lecroy import read_trc
 from ladderlab.tracesets.mat import read_mat
 from ladderlab.tracesets.npy import NpyArray, from_npy_arrays, read_npy, read_npz
+from ladderlab.tracesets.outline import from_outline
 from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.rigol import read_rigol
 from ladderlab.tracesets.text import read_text
@@ -71,7 +72,8 @@ class Stored:
             traces = _open_file(path, self.reading, self.first)
         elif len(self.paths) == 1 and _is_unpacked_npz(path):
             arrays = {file.stem: NpyArray(file) for file in sorted(path.glob(_ARRAYS))}
-            traces = _scaled(from_npy_arrays(path, "npy", arrays, self.reading), self.reading)
+            traces = from_outline(from_npy_arrays(path, "npy", arrays, self.reading))
+            traces = _scaled(traces, self.reading)
         else:
             traces = self._open_many()
         for column in self.reading.columns:
@@ -178,7 +180,7 @@ def _open_file(path: Path, reading: Reading, first: int | None = None) -> TraceS
     if not path.stat().st_size:
         raise InputError(f"{path} is cut off: it is empty")
     traces = read_ets(path, first, reading) if suffix == ".ets" else READERS[suffix](path, reading)
-    return _scaled(traces, reading)
+    return _scaled(from_outline(traces), reading)
 
 
 def _scaled(traces: TraceSet, reading: Reading) -> TraceSet:

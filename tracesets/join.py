@@ -20,6 +20,12 @@ from ladderlab.tracesets.traceset import Held, Seekable, TraceSet, Unreadable, r
 # The relative difference that is rounding. A rate may come from a column of rounded times.
 _TOLERANCE = dict.fromkeys(SCALE, 1e-9) | {"sample_rate": 1e-3}
 _MOST_KEPT = 256  # with more parts, each is opened again when it is read
+_OF_A_TEST = "test", "call", "region", "steps", "operations", "approximate_map"  # in a coverage
+_OTHER_TESTS = "these files are not from one test, so one may hide another's leak: test them apart"
+_OTHER_INPUTS = (
+    "these runs differ in their fixed inputs or their variant, so their leaks can cancel: test "
+    "them apart, or give all the same fixed_secret and fixed_point"
+)
 
 
 def check_alike(one: TraceSet, other: TraceSet) -> None:
@@ -57,18 +63,35 @@ def _provenance(attributes: Mapping[str, Any]) -> Mapping[str, Any]:
     return attributes.get("provenance") or {}
 
 
-def _covered(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Mapping[str, Any] | None:
-    """The coverage of two runs of one test. Of different tests, that of one which is blind."""
-    doubts = {
-        key: [*dict.fromkeys([*ours.get(key, ()), *theirs.get(key, ())])]
-        for key in ("caveats", "blind_spots")
-    }
-    if ours and {**ours, **doubts} == {**theirs, **doubts}:
-        return {**ours, **doubts}
-    return next(({**each, **doubts} for each in (ours, theirs) if each.get("blind_spots")), None)
+def _covered(
+    ours: Mapping[str, Any], theirs: Mapping[str, Any], mixed: bool
+) -> dict[str, Any] | None:
+    """The coverage of both, which is blind unless they are runs of one test."""
+    doubts = {key: [*ours.get(key, ()), *theirs.get(key, ())] for key in ("caveats", "blind_spots")}
+    if any(ours.get(key) != theirs.get(key) for key in _OF_A_TEST):
+        doubts["blind_spots"].append(_OTHER_TESTS)
+    elif mixed:
+        doubts["blind_spots"].append(_OTHER_INPUTS)
+    covered = ours or theirs
+    return {**covered, **{k: [*dict.fromkeys(v)] for k, v in doubts.items()}} if covered else None
 
 
-def _agreed(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
+def _fixed_class(traces: TraceSet) -> dict[str, Any]:
+    """What all traces of a campaign's fixed class have in common."""
+    if not (traces.attributes.get("coverage") and "group" in traces.columns):
+        return {}
+    fixed, common = traces.columns["group"]().reshape(-1) == 0, {}
+    for name in {"secret", "point", "randomness"} & traces.columns.keys():
+        values = traces.columns[name]()
+        rows = values[fixed] if values.shape[:1] == fixed.shape else np.empty(0)
+        if len(rows) and (rows == rows[0]).all():
+            common[name] = rows[0].tobytes()
+    return common and {**common, "variant": traces.attributes.get("variant")}
+
+
+def _agreed(
+    ours: Mapping[str, Any], theirs: Mapping[str, Any], mixed: bool = False
+) -> dict[str, Any]:
     """What holds for both. What qualifies a verdict holds for both if it does for one."""
     common = {key: value for key, value in ours.items() if theirs.get(key) == value}
     common |= {key: ours[key] for key in SCALE if key in ours and key in theirs}
@@ -76,7 +99,7 @@ def _agreed(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any
         common["rails"] = rails
     if simulated := [each for each in (ours, theirs) if each.get("simulated") is True]:
         common |= {"simulated": True, "model": simulated[0].get("model")}
-    if covered := _covered(ours.get("coverage") or {}, theirs.get("coverage") or {}):
+    if covered := _covered(ours.get("coverage") or {}, theirs.get("coverage") or {}, mixed):
         common["coverage"] = covered
     if "provenance" not in common:
         one, other = _provenance(ours), _provenance(theirs)
@@ -147,10 +170,11 @@ def _form(values: NDArray[Any]) -> tuple[tuple[int, ...], bool]:
 
 
 def joined(path: Path, count: int, part: Callable[[int], TraceSet]) -> TraceSet:
-    """`count` parts as one set, with the columns that all have. Only their headers are read."""
+    """`count` parts as one set, with the columns that all have. No samples are read."""
     first = part(0)
     if count == 1:
         return first
+    fixed = _fixed_class(first)
     kept, starts = [], array("q", [0])
     names, attributes, sample_map = list(first.columns), dict(first.attributes), first.sample_map
     held = {name: array("d") for name, read in first.columns.items() if isinstance(read, Held)}
@@ -161,7 +185,9 @@ def joined(path: Path, count: int, part: Callable[[int], TraceSet]) -> TraceSet:
         if len(set(SCALE) & set(other.attributes)) > len(set(SCALE) & set(stating.attributes)):
             stating = other
         starts.append(starts[-1] + other.traces)
-        attributes = _agreed(attributes, other.attributes)
+        attributes = _agreed(
+            attributes, other.attributes, bool(index) and _fixed_class(other) != fixed
+        )
         if sample_map and (not other.sample_map or other.sample_map.spans != sample_map.spans):
             sample_map = None
         names = [name for name in names if name in other.columns]

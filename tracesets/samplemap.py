@@ -49,6 +49,16 @@ class SampleMap:
     def span_starts(self) -> NDArray[np.int64]:
         return np.array([span.start for span in self.spans], dtype=np.int64)
 
+    @property
+    def is_outline(self) -> bool:
+        """Whether it knows nothing finer than regions and steps."""
+        return self.sites == (Site(),) and not any(span.operation for span in self.spans)
+
+    @property
+    def idle_gap(self) -> int:
+        """How many of the first samples lie before the computation for certain."""
+        return next((span.start for span in self.spans if span.region != IDLE), len(self))
+
     def step_starts(self) -> dict[int, int]:
         """The first sample of each step."""
         starts: dict[int, int] = {}

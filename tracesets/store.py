@@ -23,6 +23,7 @@ from ladderlab import InputError
 from ladderlab.tracesets import ets
 from ladderlab.tracesets.attributes import EMBEDDED, SCALE, embedded_text
 from ladderlab.tracesets.disk import SCRATCH_SUFFIX, check_room, replacing
+from ladderlab.tracesets.outline import with_outline
 from ladderlab.tracesets.traceset import TraceSet, Unreadable
 from ladderlab.tracesets.trs_export import write_trs
 
@@ -85,7 +86,11 @@ def store(traces: TraceSet, out: Path, advance: Callable[[int], None]) -> list[s
     check_room(out.parent, traces.traces * traces.samples * traces.dtype.itemsize)
     job = Job(traces, advance)
     if traces.sample_map is not None and out.suffix.lower() != ".ets":
-        job.warnings.append("the sample map is left out: only an .ets file has a place for it")
+        job = Job(with_outline(traces), advance)
+        kept = " but for its regions and steps" * ("outline" in job.traces.attributes)
+        job.warnings.append(
+            f"the sample map is left out{kept}: only an .ets file has a place for it"
+        )
     WRITERS[out.suffix.lower()](job, out)
     return job.warnings
 

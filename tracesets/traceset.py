@@ -78,6 +78,11 @@ class TraceSet:
         rails = self.attributes.get("rails")
         return (rails[0], rails[1]) if rails else None
 
+    @property
+    def idle_gap(self) -> int:
+        """How many of the first samples a bench recorded before the computation."""
+        return self.sample_map.idle_gap if self.sample_map else 0
+
     def batches(self, limit: int | None = None, start: int = 0) -> Iterator[NDArray[Any]]:
         """Traces `start` to `limit` − 1, in pieces of bounded size and native byte order."""
         rows = max(1, BATCH_BYTES // (self.samples * self.dtype.itemsize))

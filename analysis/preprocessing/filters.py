@@ -7,7 +7,6 @@ import numpy as np
 
 from ladderlab import InputError
 from ladderlab.analysis.preprocessing.stage import Array, Stage, derived, float_type
-from ladderlab.tracesets.samplemap import IDLE, MARGIN
 from ladderlab.tracesets.traceset import TraceSet
 
 _DIRECT = 64  # products an output, beyond which the FFT is quicker
@@ -19,12 +18,8 @@ def window(traces: TraceSet, start: int, stop: int | None = None) -> Stage:
         raise InputError(f"the traces have only {traces.samples:,} samples")
     cut = derived(traces, lambda _, batch: batch[:, start:stop], np.arange(start, stop))
     if (coverage := traces.attributes.get("coverage")) and cut.sample_map:
-        spans = cut.sample_map.spans
-        if steps := [span.step for span in spans if span.step is not None]:
+        if steps := cut.sample_map.step_starts():
             coverage = {**coverage, "steps": [min(steps), max(steps) + 1]}
-        elif all(span.region in (IDLE, MARGIN) for span in spans):
-            blind = "the window holds only samples from before or after the computation"
-            coverage = {**coverage, "blind_spots": [*coverage.get("blind_spots", ()), blind]}
         cut = replace(cut, attributes={**cut.attributes, "coverage": coverage})
     return Stage(cut, {"start": start, "stop": stop, "of": traces.samples})
 

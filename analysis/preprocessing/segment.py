@@ -49,9 +49,9 @@ def segment(
     pieces = [_cut(reference, starts, size).mean(axis=0)] * steps
     first = starts.tolist()
     found = align.find_shifts(traces, align.Patterns(pieces, values), first, reach, subsample)
-    if traces.sample_map is None:
+    if traces.sample_map is None or traces.sample_map.is_outline:  # whose steps are only modelled
         coverage = traces.attributes.get("coverage") or {"region": "ladder", "steps": [0]}
-        numbered = enumerate([0, *first[1:]], start=coverage["steps"][0])
+        numbered = enumerate([0, *first[1:]], start=coverage.get("steps", [0])[0])
         spans = [Span(start, coverage["region"], step) for step, start in numbered]
         blank = np.zeros(traces.samples, np.uint32)
         traces = replace(traces, sample_map=SampleMap(tuple(spans), (_NOWHERE,), blank))

@@ -81,19 +81,15 @@ def test_steps_that_do_not_suit_the_traces(rng, step, message):
         parse([step]).apply(trace_set(rng.normal(size=(5, 500))))
 
 
-def test_a_window_narrows_the_coverage_and_is_blind_without_the_computation(rng):
+def test_a_window_narrows_the_coverage(rng):
     spans = Span(0, "idle"), Span(20, "ladder", 4), Span(50, "ladder", 5), Span(80, "margin")
     source = trace_set(
         rng.normal(size=(5, 100)),
         sample_map=SampleMap(spans, (Site(),), np.zeros(100, np.uint32)),
         attributes={"coverage": {"steps": [4, 6], "blind_spots": []}},
     )
-    late, before, after = (
-        parse([f"window:{window}"]).apply(source).attributes["coverage"]
-        for window in ("50", "0,20", "80")
-    )
+    late = parse(["window:50"]).apply(source).attributes["coverage"]
     assert late == {"steps": [5, 6], "blind_spots": []}
-    assert len(before["blind_spots"]) == len(after["blind_spots"]) == 1
 
 
 def test_parsing_loads_neither_scipy_nor_numba():
@@ -170,6 +166,16 @@ def test_finding_many_steps_takes_memory_for_a_few_traces(rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 40 * traces[0].nbytes  # a copy for each step would be 150
+
+
+def test_found_steps_replace_those_of_an_exported_outline(rng):
+    traces = drifting(rng, 9, 12)[0]
+    spans = Span(0, "idle"), *(Span(100 + 230 * step, "ladder", step) for step in range(12))
+    outline = SampleMap(spans, (Site(),), np.zeros(traces.shape[1], np.uint32))
+    bare, outlined = (
+        parse(["segment:12"]).apply(trace_set(traces, sample_map=m)) for m in (None, outline)
+    )
+    assert outlined.sample_map.spans == bare.sample_map.spans
 
 
 def test_steps_under_a_strong_drifting_clock(rng):

@@ -1,8 +1,11 @@
 """What a test could not see is said, and rules out "no-leak"."""
 
+import json
+
 import h5py
 import pytest
 
+from ladderlab import InputError
 from ladderlab.campaigns import Campaign, load, run
 from ladderlab.campaigns.convert import export_traces, import_traces
 from ladderlab.campaigns.coverage import coverage
@@ -122,3 +125,57 @@ def test_two_attack_files_need_steps_in_which_their_secrets_differ(tmp_path, fak
         assert judged.verdict == verdict
         assert "one secret against others" in covered(judged.summary)
     assert tvla(fixed, random, preprocess=["window:0,20"]).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("other", "apart"),
+    # Steps 3 and 4 take the last two of five bits, and swap where a bit differs from the last.
+    [("10011", False), ("11100", False), ("11111", False), ("11010", True)],
+)
+def test_two_secrets_must_differ_in_the_windows_bits_and_swaps(other, apart):
+    secrets = [(int(bits, 2) << 250).to_bytes(32, "little") for bits in ("11011", other)]
+    plan = Plan(load("null", test="attack", steps=[3, 5], variants=RPC), "a")
+    assert plan.tells_apart(secrets) == apart
+
+
+def test_only_the_secrets_of_the_tested_traces_count(tmp_path, fake):
+    files = []
+    for seed, bits in enumerate(["100", "101", "110"]):
+        secret = (int(bits, 2) << 252).to_bytes(32, "little").hex()
+        keys = {"test": "attack", "traces": 100, "steps": [1, 2], "fixed_secret": secret}
+        run(load("null", seed=seed, variants=RPC, **keys), tmp_path / bits, connect=fake())
+        files.append(tmp_path / bits / "a.ets")
+    import_traces(files[1:], both := tmp_path / "both.ets")
+    assert tvla(files[0], both).verdict == "no-leak"
+    assert tvla(files[0], both, traces=100).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("keys", "verdict"),
+    [
+        ({}, "inconclusive"),
+        ({"fixed_secret": "5a" * 32, "fixed_point": "09" + "00" * 31}, "no-leak"),
+    ],
+)
+def test_runs_join_into_one_test_only_with_the_same_fixed_inputs(tmp_path, fake, keys, verdict):
+    two_runs(tmp_path, fake, test="point", variants=RPC, **keys)
+    joined = tvla(tmp_path / "*" / "a.ets")
+    assert joined.verdict == verdict
+    assert all("their leaks can cancel" in cause for cause in joined.summary["causes"])
+
+
+def test_an_import_with_the_stored_classes_stays_blind(tmp_path, fake):
+    blind = load("null", test="secret", traces=300, steps=[0, 1], variants=RPC)
+    run(blind, tmp_path, keep=True, connect=fake())
+    import_traces([tmp_path / "a.ets"], tmp_path / "b.ets", groups="secret")
+    assert tvla(tmp_path / "b.ets").verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("value", [{"test": "attack"}, {"blind_spots": None}, {"caveats": [{}]}])
+def test_a_damaged_coverage_is_refused(tmp_path, fake, value):
+    run(load("null", traces=100, variants=RPC), tmp_path, keep=True, connect=fake())
+    with h5py.File(tmp_path / "a.ets", "r+") as file:
+        sound = json.loads(file.attrs["coverage"]) if "test" not in value else {}
+        file.attrs["coverage"] = json.dumps(sound | value)
+    with pytest.raises(InputError, match="attribute coverage"):
+        tvla(tmp_path / "a.ets")

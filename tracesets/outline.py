@@ -1,0 +1,52 @@
+"""A bench's regions and steps as an attribute, for the formats that have no sample map.
+
+A verdict needs them: without the idle gap, a fault of the bench would pass for the target's leak.
+"""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from ladderlab import InputError
+from ladderlab.tracesets.samplemap import IDLE, MARGIN, SampleMap, Site, Span
+from ladderlab.tracesets.traceset import TraceSet
+
+_Outline = list[tuple[int, str, int | None]]  # start, region and step
+
+
+def with_outline(traces: TraceSet) -> TraceSet:
+    """With the attribute `outline`, if these are a bench's records."""
+    spans = traces.sample_map.spans if traces.sample_map else ()
+    if not any(span.region in (IDLE, MARGIN) for span in spans):
+        return traces
+    outline: _Outline = []
+    for start, region, step, *_ in spans:
+        # Only a later step counts, so steps that overlap in a pipeline are each listed once.
+        last = outline[-1][2] if outline else None
+        later = step is not None and (last is None or step > last)
+        if not outline or region != outline[-1][1] or later:
+            outline.append((start, region, step))
+    return replace(traces, attributes={**traces.attributes, "outline": outline})
+
+
+def from_outline(traces: TraceSet) -> TraceSet:
+    """With the sample map that the attribute gives, in its place."""
+    if "outline" not in traces.attributes:
+        return traces
+    from pydantic import TypeAdapter  # takes longer than opening most files
+
+    attributes = dict(traces.attributes)
+    try:
+        rows = TypeAdapter(_Outline).validate_python(attributes.pop("outline"))
+    except ValueError as error:
+        raise InputError(f"{traces.path} is damaged: its outline cannot be read") from error
+    spans = tuple(Span(*row) for row in rows)
+    starts = [*(span.start for span in spans), traces.samples]
+    if starts[0] != 0 or any(a >= b for a, b in pairwise(starts)):
+        raise InputError(
+            f"the regions that {traces.path} was exported with do not fit its {traces.samples:,} "
+            "samples: export it again, and cut it with the preprocessing step window"
+        )
+    sample_map = SampleMap(spans, (Site(),), np.zeros(traces.samples, np.uint32))
+    return replace(traces, attributes=attributes, sample_map=sample_map)
