@@ -24,6 +24,10 @@ _ALIKE_SECRETS = (
     "in these steps the files' secrets have the same bits or the same swaps, so a leak of those "
     "cannot show: test other steps, or more"
 )
+_UNKNOWN_SECRETS = (
+    "these traces do not name one campaign, so their secrets may have the same bits in these "
+    "steps: give one run's own file as the fixed class"
+)
 _UNKNOWN_BITS = (
     "these traces do not name one campaign, so the window may hold only steps that clamping or "
     "blinding decides: test them whole"
@@ -85,10 +89,15 @@ def _plan_of(attributes: Mapping[str, Any], steps: Sequence[int]) -> Plan:
 def relabelled(traces: TraceSet, labels: NDArray[np.uint8]) -> dict[str, Any]:
     """The attributes for a test of these classes. A coverage is that of the stored ones."""
     attributes = dict(traces.attributes)
-    if "coverage" in attributes:
-        stored = read_groups(traces, "group", len(labels)) if "group" in traces.columns else None
-        if stored is None or 0 < np.count_nonzero(labels != stored) < len(labels):
-            del attributes["coverage"]
+    if not (covered := attributes.pop("coverage", None)):
+        return attributes
+    stored = read_groups(traces, "group", len(labels)) if "group" in traces.columns else None
+    if stored is not None and np.count_nonzero(labels != stored) in (0, len(labels)):
+        return attributes | {"coverage": covered}
+    if covered["test"] == "attack" and "secret" in traces.columns:
+        secrets = traces.columns["secret"]()[: len(labels)]
+        if len(np.unique(secrets[labels == 0], axis=0)) == 1:
+            return attributes | _of_secrets(attributes, covered, secrets)
     return attributes
 
 
@@ -96,36 +105,42 @@ def between(
     fixed: TraceSet, random: TraceSet, common: Mapping[str, Any], limit: int | None = None
 ) -> dict[str, Any]:
     """The attributes that two files have in `common`, for a test of one against the other."""
-    attributes = dict(common)
-    covered = attributes.pop("coverage", None) or {}  # each file's own test is not this one
-    if covered.get("test") == "attack" and "secret" in fixed.columns.keys() & random.columns.keys():
-        rows = np.concatenate([file.columns["secret"]()[:limit] for file in (fixed, random)])
-        if len(secrets := [row.tobytes() for row in np.unique(rows, axis=0)[:64]]) > 1:
-            named = fixed if "campaign" in fixed.attributes else random
-            blind = [*covered["blind_spots"], *_of_secrets(named.attributes, covered, secrets)]
-            return attributes | {"coverage": {**covered, "test": "secrets", "blind_spots": blind}}
-    return attributes | ({"coverage": covered} if covered.get("blind_spots") else {})
+    attributes, columns = dict(common), fixed.columns.keys() & random.columns.keys()
+    if not (covered := attributes.pop("coverage", None)):
+        return attributes
+    # Each file's own test is this one only if they are its two stored classes.
+    if covered["blind_spots"] or (covered["test"] != "attack" and "group" in columns):
+        attributes["coverage"] = covered
+    if covered["test"] == "attack" and "secret" in columns:
+        secrets = np.concatenate([file.columns["secret"]()[:limit] for file in (fixed, random)])
+        named = fixed if "campaign" in fixed.attributes else random
+        attributes |= _of_secrets(named.attributes, covered, secrets)
+    return attributes
 
 
 def _of_secrets(
-    attributes: Mapping[str, Any], covered: Mapping[str, Any], secrets: Sequence[bytes]
-) -> list[str]:
-    """Why the covered steps could not tell these secrets apart."""
-    if covered["region"] != "ladder":
-        return []
+    attributes: Mapping[str, Any], covered: Mapping[str, Any], secrets: NDArray[np.uint8]
+) -> dict[str, Any]:
+    """The attribute `coverage` for an attack's traces in classes by secret, if those differ."""
+    distinct = [row.tobytes() for row in np.unique(secrets, axis=0)[:64]]
+    if len(distinct) < 2:
+        return {}
+    spots = [*covered.get("blind_spots", ())]
     try:
-        return (
-            [] if _plan_of(attributes, covered["steps"]).tells_apart(secrets) else [_ALIKE_SECRETS]
-        )
+        ladder = covered["region"] == "ladder"
+        if ladder and not _plan_of(attributes, covered["steps"]).tells_apart(distinct):
+            spots.append(_ALIKE_SECRETS)
     except (InputError, KeyError):
-        return [_UNKNOWN_BITS]
+        spots.append(_UNKNOWN_SECRETS)
+    return {"coverage": {**covered, "by_secret": True, "blind_spots": spots}}
 
 
 def after_window(traces: TraceSet) -> Mapping[str, Any]:
     """The attributes of cut traces, with what holds for the steps that are left."""
     attributes, placed = traces.attributes, traces.sample_map is not None
     covered = attributes.get("coverage") or {}
-    if covered.get("test") not in ("secret", "secrets") or covered.get("region") != "ladder":
+    by_secret = covered.get("test") == "secret" or covered.get("by_secret")
+    if not by_secret or covered.get("region") != "ladder":
         return attributes
     try:
         first, last = covered["steps"]

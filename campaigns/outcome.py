@@ -13,10 +13,9 @@ from ladderlab.analysis import TTestResult
 from ladderlab.analysis.welch import CLASSIC_THRESHOLD
 from ladderlab.campaigns.display import outcome_card, results_cards
 from ladderlab.campaigns.model import Campaign
-from ladderlab.tracesets.samplemap import IDLE, MARGIN, SampleMap
+from ladderlab.tracesets.samplemap import ONLY_IDLE, SampleMap
 from ladderlab.tracesets.traceset import TraceSet
 
-_ONLY_IDLE = "the window holds only samples from before or after the computation"
 _BENCH_FAULT = (
     "a fault of the bench: the classes differ in the idle gap before the computation "
     "(|t| up to {peak:.1f}), so differences after it may not be the target's. Check the supply, "
@@ -74,8 +73,8 @@ def _doubts(
     doubts = [] if leaks else [*(summary.get("coverage") or {}).get("blind_spots", ())]
     if sample_map is None:
         return doubts, leaks
-    if not leaks and all(span.region in (IDLE, MARGIN) for span in sample_map.spans):
-        doubts.append(_ONLY_IDLE)
+    if not leaks and sample_map.misses_computation:
+        doubts.append(ONLY_IDLE)
     if end := sample_map.idle_gap:
         t = np.nan_to_num(result.t[:, :end], posinf=1e100, neginf=-1e100)
         # A mean of t has a variance of at most 1, however the samples correlate. It finds an

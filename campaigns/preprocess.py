@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,6 @@ from ladderlab.campaigns.progress import Progress
 from ladderlab.tracesets.files import open_traces
 from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.store import check_new
-
-_NO_GAP = "the idle gap was cut off, so a fault of the bench would not show: test the raw file too"
 
 
 def preprocess(
@@ -30,11 +27,7 @@ def preprocess(
     if not pipeline:
         raise InputError("name at least one preprocessing step")
     check_new(out, [".ets"])
-    source = open_traces(path, None, reading)
-    traces = pipeline.apply(source, progress.note)
-    if source.idle_gap and not traces.idle_gap and (covered := traces.attributes.get("coverage")):
-        covered = {**covered, "caveats": [*covered["caveats"], _NO_GAP]}
-        traces = replace(traces, attributes={**traces.attributes, "coverage": covered})
+    traces = pipeline.apply(open_traces(path, None, reading), progress.note)
     warnings = write(traces, out, progress)
     return {
         "file": str(out),

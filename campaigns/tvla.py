@@ -84,7 +84,7 @@ def tvla(
         else:
             with sharing(workers, stored) as shared:
                 outcome = tests.run_on(workers, shared, source, labels, progress)
-    if counted := [file for file in files if "fault_names" in file.attributes]:
+    if counted := [f for f in files if "fault_names" in f.attributes and "faults" in f.columns]:
         outcome.summary["faults"] = fault_counts(*counted, limit=traces)
     if plot is not None:
         from ladderlab.campaigns.report import plot_ttest  # matplotlib takes longer than most tests
@@ -240,6 +240,11 @@ def _qualify(
         findings.causes.append(
             f"these traces were stored after {', '.join(done)}, which can hide a leak or a fault: "
             "test the raw file with --preprocess"
+        )
+    if any(entry.get("cuts_idle_gap") for entry in past):
+        findings.warnings.append(
+            "these traces were stored without their whole idle gap, so a fault of the bench may "
+            "not show: test the raw file with --preprocess"
         )
     for entry in (*past, *record):
         if entry["step"].startswith("window"):

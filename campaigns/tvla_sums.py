@@ -43,7 +43,8 @@ def joined(files: Sequence[TraceSet], limit: int | None) -> TraceSet:
 
     seekable = all(isinstance(file.read, Seekable) for file in files)
     read = Seekable(span, sum(counts)) if seekable else partial(span, 0, sum(counts))
-    return replace(files[0], traces=sum(counts), read=read, columns={})
+    sample_map = files[0].sample_map or files[-1].sample_map
+    return replace(files[0], traces=sum(counts), read=read, columns={}, sample_map=sample_map)
 
 
 def _batch_rows(traces: TraceSet) -> int:

@@ -16,7 +16,7 @@ TESTS = {
     "null": "random against random inputs",
     "attack": "one secret and random points, kept for an attack",
 }
-_TESTED = TESTS | {"secrets": "one secret against others, with random points"}  # two attack files
+_BY_SECRET = "one secret against others, with random points"  # of several attack tests
 _FAULTS = {  # after one, and after several
     "missed_trigger": ("missed or extra trigger", "missed or extra triggers"),
     "stale_record": ("stale record", "stale records"),
@@ -75,7 +75,7 @@ def covered(summary: Summary) -> str:
     if "orders" in summary:
         parts.append(_span("order", 1, summary["orders"][-1]))
     if coverage:
-        parts.append(_TESTED[coverage["test"]])
+        parts.append(_BY_SECRET if coverage.get("by_secret") else TESTS[coverage["test"]])
     if coverage and "function" in coverage and "variations" in summary:
         parts.append(f"branches and addresses in all of {coverage['function']}")
     return "; ".join(parts)

@@ -15,17 +15,13 @@ from numpy.typing import NDArray
 from ladderlab import InputError
 from ladderlab.tracesets.attributes import SCALE
 from ladderlab.tracesets.groups import stored_labels
+from ladderlab.tracesets.mixtures import fixed_class, joint_coverage
+from ladderlab.tracesets.outline import common_map
 from ladderlab.tracesets.traceset import Held, Seekable, TraceSet, Unreadable, reader
 
 # The relative difference that is rounding. A rate may come from a column of rounded times.
 _TOLERANCE = dict.fromkeys(SCALE, 1e-9) | {"sample_rate": 1e-3}
 _MOST_KEPT = 256  # with more parts, each is opened again when it is read
-_OF_A_TEST = "test", "call", "region", "steps", "operations", "approximate_map"  # in a coverage
-_OTHER_TESTS = "these files are not from one test, so one may hide another's leak: test them apart"
-_OTHER_INPUTS = (
-    "these runs differ in their fixed inputs or their variant, so their leaks can cancel: test "
-    "them apart, or give all the same fixed_secret and fixed_point"
-)
 
 
 def check_alike(one: TraceSet, other: TraceSet) -> None:
@@ -63,32 +59,6 @@ def _provenance(attributes: Mapping[str, Any]) -> Mapping[str, Any]:
     return attributes.get("provenance") or {}
 
 
-def _covered(
-    ours: Mapping[str, Any], theirs: Mapping[str, Any], mixed: bool
-) -> dict[str, Any] | None:
-    """The coverage of both, which is blind unless they are runs of one test."""
-    doubts = {key: [*ours.get(key, ()), *theirs.get(key, ())] for key in ("caveats", "blind_spots")}
-    if any(ours.get(key) != theirs.get(key) for key in _OF_A_TEST):
-        doubts["blind_spots"].append(_OTHER_TESTS)
-    elif mixed:
-        doubts["blind_spots"].append(_OTHER_INPUTS)
-    covered = ours or theirs
-    return {**covered, **{k: [*dict.fromkeys(v)] for k, v in doubts.items()}} if covered else None
-
-
-def _fixed_class(traces: TraceSet) -> dict[str, Any]:
-    """What all traces of a campaign's fixed class have in common."""
-    if not (traces.attributes.get("coverage") and "group" in traces.columns):
-        return {}
-    fixed, common = traces.columns["group"]().reshape(-1) == 0, {}
-    for name in {"secret", "point", "randomness"} & traces.columns.keys():
-        values = traces.columns[name]()
-        rows = values[fixed] if values.shape[:1] == fixed.shape else np.empty(0)
-        if len(rows) and (rows == rows[0]).all():
-            common[name] = rows[0].tobytes()
-    return common and {**common, "variant": traces.attributes.get("variant")}
-
-
 def _agreed(
     ours: Mapping[str, Any], theirs: Mapping[str, Any], mixed: bool = False
 ) -> dict[str, Any]:
@@ -99,7 +69,7 @@ def _agreed(
         common["rails"] = rails
     if simulated := [each for each in (ours, theirs) if each.get("simulated") is True]:
         common |= {"simulated": True, "model": simulated[0].get("model")}
-    if covered := _covered(ours.get("coverage") or {}, theirs.get("coverage") or {}, mixed):
+    if covered := joint_coverage(ours.get("coverage") or {}, theirs.get("coverage") or {}, mixed):
         common["coverage"] = covered
     if "provenance" not in common:
         one, other = _provenance(ours), _provenance(theirs)
@@ -174,7 +144,7 @@ def joined(path: Path, count: int, part: Callable[[int], TraceSet]) -> TraceSet:
     first = part(0)
     if count == 1:
         return first
-    fixed = _fixed_class(first)
+    fixed = fixed_class(first)
     kept, starts = [], array("q", [0])
     names, attributes, sample_map = list(first.columns), dict(first.attributes), first.sample_map
     held = {name: array("d") for name, read in first.columns.items() if isinstance(read, Held)}
@@ -186,10 +156,9 @@ def joined(path: Path, count: int, part: Callable[[int], TraceSet]) -> TraceSet:
             stating = other
         starts.append(starts[-1] + other.traces)
         attributes = _agreed(
-            attributes, other.attributes, bool(index) and _fixed_class(other) != fixed
+            attributes, other.attributes, bool(index) and fixed_class(other) != fixed
         )
-        if sample_map and (not other.sample_map or other.sample_map.spans != sample_map.spans):
-            sample_map = None
+        sample_map = common_map(sample_map, other.sample_map)
         names = [name for name in names if name in other.columns]
         for name in list(held):
             if isinstance(column := other.columns.get(name), Held):

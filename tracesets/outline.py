@@ -3,6 +3,7 @@
 A verdict needs them: without the idle gap, a fault of the bench would pass for the target's leak.
 """
 
+import json
 from dataclasses import replace
 from itertools import pairwise
 
@@ -15,19 +16,37 @@ from ladderlab.tracesets.traceset import TraceSet
 _Outline = list[tuple[int, str, int | None]]  # start, region and step
 
 
+def _outline(sample_map: SampleMap | None) -> _Outline:
+    """Empty, unless the map is of a bench's records."""
+    spans = sample_map.spans if sample_map else ()
+    outline: _Outline = []
+    if any(span.region in (IDLE, MARGIN) for span in spans):
+        for start, region, step, *_ in spans:
+            # Only a later step counts, so steps that overlap in a pipeline are each listed once.
+            last = outline[-1][2] if outline else None
+            later = step is not None and (last is None or step > last)
+            if not outline or region != outline[-1][1] or later:
+                outline.append((start, region, step))
+    return outline
+
+
+def _map(outline: _Outline, samples: int) -> SampleMap:
+    return SampleMap(tuple(Span(*row) for row in outline), (Site(),), np.zeros(samples, np.uint32))
+
+
+def common_map(ours: SampleMap | None, theirs: SampleMap | None) -> SampleMap | None:
+    """For joined traces. Where the maps differ, the first bench's outline still holds."""
+    if ours and theirs and ours.spans == theirs.spans:
+        return ours
+    known = (_map(rows, len(each)) for each in (ours, theirs) if each and (rows := _outline(each)))
+    return next(known, None)
+
+
 def with_outline(traces: TraceSet) -> TraceSet:
     """With the attribute `outline`, if these are a bench's records."""
-    spans = traces.sample_map.spans if traces.sample_map else ()
-    if not any(span.region in (IDLE, MARGIN) for span in spans):
+    if not (outline := _outline(traces.sample_map)):
         return traces
-    outline: _Outline = []
-    for start, region, step, *_ in spans:
-        # Only a later step counts, so steps that overlap in a pipeline are each listed once.
-        last = outline[-1][2] if outline else None
-        later = step is not None and (last is None or step > last)
-        if not outline or region != outline[-1][1] or later:
-            outline.append((start, region, step))
-    return replace(traces, attributes={**traces.attributes, "outline": outline})
+    return replace(traces, attributes={**traces.attributes, "outline": json.dumps(outline)})
 
 
 def from_outline(traces: TraceSet) -> TraceSet:
@@ -38,15 +57,13 @@ def from_outline(traces: TraceSet) -> TraceSet:
 
     attributes = dict(traces.attributes)
     try:
-        rows = TypeAdapter(_Outline).validate_python(attributes.pop("outline"))
+        rows = TypeAdapter(_Outline).validate_json(attributes.pop("outline"))
     except ValueError as error:
         raise InputError(f"{traces.path} is damaged: its outline cannot be read") from error
-    spans = tuple(Span(*row) for row in rows)
-    starts = [*(span.start for span in spans), traces.samples]
+    starts = [*(row[0] for row in rows), traces.samples]
     if starts[0] != 0 or any(a >= b for a, b in pairwise(starts)):
         raise InputError(
             f"the regions that {traces.path} was exported with do not fit its {traces.samples:,} "
             "samples: export it again, and cut it with the preprocessing step window"
         )
-    sample_map = SampleMap(spans, (Site(),), np.zeros(traces.samples, np.uint32))
-    return replace(traces, attributes=attributes, sample_map=sample_map)
+    return replace(traces, attributes=attributes, sample_map=_map(rows, traces.samples))

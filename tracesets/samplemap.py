@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 # The regions of a bench's record that lie outside the window.
 IDLE = "idle"  # before the computation: only a fault of the bench makes the classes differ
 MARGIN = "margin"  # idle in the model, but the real window may reach into it
+ONLY_IDLE = "the window holds only samples from before or after the computation"
 
 
 class Span(NamedTuple):
@@ -53,6 +54,10 @@ class SampleMap:
     def is_outline(self) -> bool:
         """Whether it knows nothing finer than regions and steps."""
         return self.sites == (Site(),) and not any(span.operation for span in self.spans)
+
+    @property
+    def misses_computation(self) -> bool:
+        return all(span.region in (IDLE, MARGIN) for span in self.spans)
 
     @property
     def idle_gap(self) -> int:

@@ -117,7 +117,7 @@ def _description(traces: TraceSet, warnings: list[str]) -> dict[Any, Any]:
         steps = (attributes.pop("provenance", None) or {}).get("preprocessing", ())
         attributes.pop("campaign", None)
         if steps:  # these qualify a verdict
-            keys = "step", "split", "start", "stop", "of"
+            keys = "step", "split", "start", "stop", "of", "cuts_idle_gap"
             kept = [{key: step[key] for key in keys if key in step} for step in steps]
             attributes["provenance"] = {"preprocessing": kept}
     parameters = TraceSetParameterMap()

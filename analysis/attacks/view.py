@@ -180,7 +180,7 @@ class View:
         return found
 
     def require_one_secret(self, method: str) -> None:
-        if (test := self.facts.get("coverage", {}).get("test")) in ("secret", "secrets", "null"):
+        if (test := self.facts.get("coverage", {}).get("test")) in ("secret", "null"):
             raise InputError(
                 f"{method} needs traces of one secret, and {self.name} is from a {test!r} test: "
                 'capture with test = "attack"'

@@ -7,6 +7,7 @@ import numpy as np
 
 from ladderlab import InputError
 from ladderlab.analysis.preprocessing.stage import Array, Stage, derived, float_type
+from ladderlab.tracesets.samplemap import ONLY_IDLE
 from ladderlab.tracesets.traceset import TraceSet
 
 _DIRECT = 64  # products an output, beyond which the FFT is quicker
@@ -20,8 +21,11 @@ def window(traces: TraceSet, start: int, stop: int | None = None) -> Stage:
     if (coverage := traces.attributes.get("coverage")) and cut.sample_map:
         if steps := cut.sample_map.step_starts():
             coverage = {**coverage, "steps": [min(steps), max(steps) + 1]}
+        elif cut.sample_map.misses_computation:  # stored, for a reader that does not ask the map
+            coverage = {**coverage, "blind_spots": [*coverage.get("blind_spots", ()), ONLY_IDLE]}
         cut = replace(cut, attributes={**cut.attributes, "coverage": coverage})
-    return Stage(cut, {"start": start, "stop": stop, "of": traces.samples})
+    facts = {"start": start, "stop": stop, "of": traces.samples}
+    return Stage(cut, facts | ({"cuts_idle_gap": True} if cut.idle_gap < traces.idle_gap else {}))
 
 
 def lowpass(traces: TraceSet, cutoff: float) -> Stage:

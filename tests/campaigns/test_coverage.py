@@ -3,6 +3,7 @@
 import json
 
 import h5py
+import numpy as np
 import pytest
 
 from ladderlab import InputError
@@ -125,6 +126,8 @@ def test_two_attack_files_need_steps_in_which_their_secrets_differ(tmp_path, fak
         assert judged.verdict == verdict
         assert "one secret against others" in covered(judged.summary)
     assert tvla(fixed, random, preprocess=["window:0,20"]).verdict == "inconclusive"
+    np.save(labels := tmp_path / "labels.npy", np.repeat([0, 1], 300))
+    assert tvla(tmp_path / "*" / "a.ets", groups=str(labels)).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(
@@ -162,6 +165,26 @@ def test_runs_join_into_one_test_only_with_the_same_fixed_inputs(tmp_path, fake,
     joined = tvla(tmp_path / "*" / "a.ets")
     assert joined.verdict == verdict
     assert all("their leaks can cancel" in cause for cause in joined.summary["causes"])
+
+
+def test_variants_of_one_name_are_still_told_apart(tmp_path, fake):
+    for name, countermeasures in ("1", ["rpc"]), ("2", ["rpc", "masked-swap"]):
+        campaign = load(
+            "null", test="point", traces=100, variants={"a": {"countermeasures": countermeasures}}
+        )
+        run(campaign, tmp_path / name, keep=True, connect=fake())
+    assert "their leaks can cancel" in tvla(tmp_path / "*" / "a.ets").summary["causes"][0]
+
+
+def test_a_tests_two_classes_in_two_files_keep_its_coverage(tmp_path, fake):
+    run(load("null", test="secret", traces=300, variants=RPC), tmp_path, keep=True, connect=fake())
+    export_traces(tmp_path / "a.ets", tmp_path / "a.npz")
+    arrays, files = dict(np.load(tmp_path / "a.npz")), [tmp_path / "0.npz", tmp_path / "1.npz"]
+    for group, file in enumerate(files):
+        rows = arrays["group"].reshape(-1) == group
+        np.savez(file, **{k: v[rows] if v.ndim else v for k, v in arrays.items()})
+    assert tvla(*files).verdict == "no-leak"
+    assert tvla(*files, preprocess=["window:0,20"]).verdict == "inconclusive"
 
 
 def test_an_import_with_the_stored_classes_stays_blind(tmp_path, fake):

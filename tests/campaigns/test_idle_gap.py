@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ladderlab import InputError
-from ladderlab.campaigns.convert import export_traces, write
+from ladderlab.campaigns.convert import export_traces, import_traces, write
 from ladderlab.campaigns.preprocess import preprocess
 from ladderlab.campaigns.tvla import tvla
 from ladderlab.tracesets.files import open_traces
@@ -17,19 +17,15 @@ from .stored import GROUPS, SAMPLES, noise, saved
 
 REGIONS = Span(0, "idle"), Span(8, "margin"), Span(10, "ladder", 4), Span(20, "ladder", 5)
 TAIL = Span(35, "margin")
-COVERAGE = {
-    **{"test": "point", "region": "ladder", "steps": [4, 6], "steps_in_region": 255},
-    **{key: [] for key in ("operations", "regions_not_tested", "caveats", "blind_spots")},
-}
 
 
-def recorded(folder, offset=(), **attributes):
+def recorded(folder, offset=()):
     """The classes differ in the samples `offset`."""
     traces = noise()
     traces[:, list(offset)] += 3 * GROUPS[:, None].astype("i2")
     spans = *REGIONS, Span(22, "ladder", 4, "late"), TAIL
     sample_map = SampleMap(spans, (Site(),), np.zeros(SAMPLES, np.uint32))
-    made = replace(open_traces(saved(folder, traces)), sample_map=sample_map, attributes=attributes)
+    made = replace(open_traces(saved(folder, traces)), sample_map=sample_map)
     write(made, folder / "bench.ets", None)
     return folder / "bench.ets"
 
@@ -52,9 +48,16 @@ def test_nor_does_it_on_a_cluster(tmp_path, workers):
     assert spread.bench_faults == tvla(path, preprocess=steps).bench_faults != []
 
 
-def test_a_file_that_was_stored_without_its_gap_says_so(tmp_path):
-    preprocess(recorded(tmp_path, coverage=COVERAGE), ["window:10"], tmp_path / "cut.ets")
-    assert "idle gap was cut off" in tvla(tmp_path / "cut.ets").summary["coverage"]["caveats"][0]
+@pytest.mark.parametrize(("window", "says"), [("10", True), ("6", True), ("0,30", False)])
+def test_a_file_that_was_stored_without_its_gap_says_so(tmp_path, window, says):
+    preprocess(recorded(tmp_path), [f"window:{window}"], tmp_path / "cut.ets")
+    assert ("idle gap" in tvla(tmp_path / "cut.ets").summary["warnings"][0]) == says
+
+
+def test_a_file_joined_with_an_export_keeps_its_gap(tmp_path):
+    export_traces(path := recorded(tmp_path, [3]), out := tmp_path / "out.npz")
+    import_traces([path, out], tmp_path / "both.ets")
+    assert len(tvla(tmp_path / "both.ets").bench_faults) == 1
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".trs", ".cwp", ".zip"])
@@ -75,7 +78,7 @@ def test_a_window_without_the_computation_is_blind(tmp_path, window):
 
 @pytest.mark.parametrize(
     ("samples", "outline", "message"),
-    [(30, None, "do not fit its 30 samples"), (40, [], "do not fit"), (40, [[0]], "damaged")],
+    [(30, None, "do not fit its 30 samples"), (40, "[]", "do not fit"), (40, "[[0]]", "damaged")],
 )
 def test_an_outline_that_does_not_fit_is_refused(tmp_path, samples, outline, message):
     export_traces(recorded(tmp_path), out := tmp_path / "out.npz")
@@ -95,3 +98,5 @@ def test_faults_are_counted_over_the_tested_traces(tmp_path):
     counted = replace(made, columns=columns, attributes={"fault_names": "missed_trigger"})
     write(counted, tmp_path / "a.ets", None)
     assert tvla(tmp_path / "a.ets", traces=300).summary["faults"] == {"missed_trigger": 300}
+    write(replace(counted, columns=made.columns), tmp_path / "b.npz", None)
+    assert "faults" not in tvla(tmp_path / "b.npz").summary
