@@ -18,6 +18,12 @@ def pytest_configure():
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since the instruments' tests spend much of their time waiting."""
+    return (yield) + 1
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Other people's vectors and traces, which keep their own licences and so live elsewhere."""

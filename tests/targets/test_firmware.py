@@ -101,19 +101,26 @@ def test_every_combination(name):
             assert [a.output for a in answers("cortex-m4", scheme, protection, pairs)] == expected
 
 
-def by_length(cpu, name):
-    long = pytest.mark.slow if name == "sidh-p1533-bob" else pytest.mark.whole
-    return pytest.param(cpu, name, marks=[] if name in SHORT else long)
+def jobs_by_length():
+    """A shared secret needs no constant that the public key does not, so the longest can wait."""
+    longest = ("cortex-m4", "p1019"), ("cortex-m4", "p1533"), ("msp430", "p751")
+    for cpu in CPUS.values():
+        for name, job in product(cpu.schemes, ("public key", "shared secret")):
+            long = any(cpu.name == each and prime in name for each, prime in longest)
+            slow = name == "sidh-p1533-bob" or (long and job == "shared secret")
+            mark = pytest.mark.slow if slow else pytest.mark.whole
+            yield pytest.param(cpu.name, name, job, marks=[] if name in SHORT else mark)
 
 
-@pytest.mark.parametrize(
-    ("cpu", "name"), [by_length(cpu.name, name) for cpu in CPUS.values() for name in cpu.schemes]
-)
-def test_every_image_matches_the_reference_within_its_cycles(cpu, name):
+@pytest.mark.parametrize(("cpu", "name", "job"), list(jobs_by_length()))
+def test_every_image_matches_the_reference_within_its_cycles(cpu, name, job):
     scheme = scheme_named(name)
     pairs = random_pairs(scheme, 2)
-    results = answers(cpu, scheme, protect(), [*pairs, (pairs[0][0], None)])
-    expected = [*(scheme.shared_secret(*pair) for pair in pairs), scheme.public_key(pairs[0][0])]
+    if job == "public key":
+        pairs, expected = [(s, None) for s, _ in pairs], [scheme.public_key(s) for s, _ in pairs]
+    else:
+        expected = [scheme.shared_secret(*pair) for pair in pairs]
+    results = answers(cpu, scheme, protect(), pairs)
     assert [result.output for result in results] == expected
     assert max(result.cycles for result in results) <= CYCLE_LIMITS[cpu].get(name, np.inf)
 
@@ -180,8 +187,7 @@ def test_a_scale_of_zero_or_p_is_refused(cpu, name):
 
 @every_cpu
 @pytest.mark.parametrize("name", [*SHORT, pytest.param("sidh-p503-bob", marks=pytest.mark.whole)])
-@pytest.mark.parametrize("when", [0.03, 0.53], ids=["first run", "second run"])
-def test_redundancy_releases_nothing_after_a_fault(cpu, name, when):
+def test_redundancy_releases_nothing_after_a_fault(cpu, name):
     scheme = scheme_named(name)
     firmware, (secret, point, _) = loaded(cpu, scheme, protect("redundancy"))
     machine, symbols = firmware.machine, firmware.image.symbols
@@ -189,16 +195,17 @@ def test_redundancy_releases_nothing_after_a_fault(cpu, name, when):
     length = machine.cursor["instructions"]
 
     machine.enter(symbols["lab_run"].address, firmware.stack_top)
-    assert not machine.run(int(when * length))
     # The difference is read in every step, so a flip there is never overwritten unseen.
     victim = next(symbols[n].address for n in symbols if n in ("x3", "v9", "xq")) + 20
-    flipped = machine.read(victim, 1).copy()
-    flipped[0] ^= 4  # lane 1 stays sound
-    machine.write(victim, flipped)
+    for lane, further in enumerate([0.03, 0.5]):  # into the first computation, then the second
+        assert not machine.run(int(further * length))
+        flipped = machine.read(victim, 1).copy()
+        flipped[lane] ^= 4  # lane 2 stays sound
+        machine.write(victim, flipped)
     assert machine.run(length)
-    assert machine.registers[machine.program.front_end.arguments[0]][:2].tolist() == [0x13, 0]
-    assert firmware.outputs()[:2] == [b"", scheme.shared_secret(secret, point)]
-    assert not machine.read(*symbols["lab_output"])[0].any()
+    assert machine.registers[machine.program.front_end.arguments[0]][:3].tolist() == [0x13, 0x13, 0]
+    assert firmware.outputs()[:3] == [b"", b"", scheme.shared_secret(secret, point)]
+    assert not machine.read(*symbols["lab_output"])[:2].any()
 
 
 @every_cpu
