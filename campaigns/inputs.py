@@ -176,21 +176,23 @@ class Plan:
                     "reference's. A target that computes wrongly gets no verdict"
                 )
 
+    def _in_window(self, secret: bytes, randomness: bytes) -> tuple[bytes, bytes]:
+        """The window's own ladder bits and swap bits, on the fixed point."""
+        bits = (b"\0" + self._bits(secret, self.point, randomness))[self.window.first :]
+        return bits[1:], bytes(a ^ b for a, b in pairwise(bits))
+
     def swaps_vary(self) -> bool:
         """Whether any of the window's own swap bits differs between runs."""
-        rng, first, seen = self._rng("swaps"), self.window.first, set()
+        rng, seen = self._rng("swaps"), set()
         for _ in range(64):
             randomness = self.scheme.sample_randomness(rng, self.protection)
-            bits = b"\0" + self._bits(self.scheme.sample_secret(rng), self.point, randomness)
-            seen.add(tuple(a ^ b for a, b in pairwise(bits[first:])))
+            seen.add(self._in_window(self.scheme.sample_secret(rng), randomness)[1])
         return len(seen) > 1
 
     def tells_apart(self, secrets: Sequence[bytes]) -> bool:
         """Whether these differ in the window's own bits, and in its swaps: a target uses either."""
-        bits = (b"\0" + self._bits(secret, self.point, self.randomness) for secret in secrets)
-        seen = {each[self.window.first :] for each in bits}  # each from the bit before the window
-        swaps = {tuple(a ^ b for a, b in pairwise(each)) for each in seen}
-        return len({each[1:] for each in seen}) > 1 and len(swaps) > 1
+        seen = [self._in_window(secret, self.randomness) for secret in secrets]
+        return len({bits for bits, _ in seen}) > 1 and len({swaps for _, swaps in seen}) > 1
 
     def secret_reaches_window(self) -> bool:
         """Whether the secret decides any ladder bit so far; clamping and blinding fix the first."""

@@ -7,10 +7,8 @@ import json
 from dataclasses import replace
 from itertools import pairwise
 
-import numpy as np
-
 from ladderlab import InputError
-from ladderlab.tracesets.samplemap import IDLE, MARGIN, SampleMap, Site, Span
+from ladderlab.tracesets.samplemap import IDLE, MARGIN, SampleMap, Span
 from ladderlab.tracesets.traceset import TraceSet
 
 _Outline = list[tuple[int, str, int | None]]  # start, region and step
@@ -31,7 +29,7 @@ def _outline(sample_map: SampleMap | None) -> _Outline:
 
 
 def _map(outline: _Outline, samples: int) -> SampleMap:
-    return SampleMap(tuple(Span(*row) for row in outline), (Site(),), np.zeros(samples, np.uint32))
+    return SampleMap.outline((Span(*row) for row in outline), samples)
 
 
 def common_map(ours: SampleMap | None, theirs: SampleMap | None) -> SampleMap | None:

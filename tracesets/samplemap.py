@@ -1,5 +1,6 @@
 """What the target was doing at each sample."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -43,6 +44,11 @@ class SampleMap:
     spans: tuple[Span, ...]  # by rising start, the first at 0
     sites: tuple[Site, ...]
     site_index: NDArray[np.uint32]  # for each sample, its place in `sites`
+
+    @classmethod
+    def outline(cls, spans: Iterable[Span], samples: int) -> "SampleMap":
+        """A map that knows no instruction."""
+        return cls(tuple(spans), (Site(),), np.zeros(samples, np.uint32))
 
     def __len__(self) -> int:
         return len(self.site_index)

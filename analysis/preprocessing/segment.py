@@ -10,7 +10,7 @@ from scipy import fft
 from ladderlab import InputError
 from ladderlab.analysis.preprocessing import align, matching
 from ladderlab.analysis.preprocessing.stage import Array, Stage, derived, pilot
-from ladderlab.tracesets.samplemap import SampleMap, Site, Span
+from ladderlab.tracesets.samplemap import SampleMap, Span
 from ladderlab.tracesets.traceset import TraceSet
 
 _SHORTEST = 16  # samples in a step
@@ -21,7 +21,6 @@ _ROUNDS = 4  # of following the pattern and finding its phase
 _CLOCK_SHARE = 0.1  # of the variance, from which one frequency is taken for the clock
 _ALIKE = 0.25  # of the usual likeness, above which a piece is a step
 _IRREGULAR = 0.05  # of the period, by which a step's length may differ
-_NOWHERE = Site()
 
 
 def segment(
@@ -53,8 +52,7 @@ def segment(
         coverage = traces.attributes.get("coverage") or {"region": "ladder", "steps": [0]}
         numbered = enumerate([0, *first[1:]], start=coverage.get("steps", [0])[0])
         spans = [Span(start, coverage["region"], step) for step, start in numbered]
-        blank = np.zeros(traces.samples, np.uint32)
-        traces = replace(traces, sample_map=SampleMap(tuple(spans), (_NOWHERE,), blank))
+        traces = replace(traces, sample_map=SampleMap.outline(spans, traces.samples))
     low, high = 0, size
     if split:  # rows must be equally long, so what one step lacks is cut from all
         least, most = align.recorded(found, traces.samples)

@@ -81,15 +81,19 @@ def test_steps_that_do_not_suit_the_traces(rng, step, message):
         parse([step]).apply(trace_set(rng.normal(size=(5, 500))))
 
 
-def test_a_window_narrows_the_coverage(rng):
+def test_a_window_narrows_the_coverage_and_is_blind_without_the_computation(rng):
     spans = Span(0, "idle"), Span(20, "ladder", 4), Span(50, "ladder", 5), Span(80, "margin")
     source = trace_set(
         rng.normal(size=(5, 100)),
         sample_map=SampleMap(spans, (Site(),), np.zeros(100, np.uint32)),
         attributes={"coverage": {"steps": [4, 6], "blind_spots": []}},
     )
-    late = parse(["window:50"]).apply(source).attributes["coverage"]
+    late, before, after = (
+        parse([f"window:{window}"]).apply(source).attributes["coverage"]
+        for window in ("50", "0,20", "80")
+    )
     assert late == {"steps": [5, 6], "blind_spots": []}
+    assert len(before["blind_spots"]) == len(after["blind_spots"]) == 1
 
 
 def test_parsing_loads_neither_scipy_nor_numba():
