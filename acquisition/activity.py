@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.signal import fftconvolve, savgol_filter
 
 from ladderlab import InputError
-from ladderlab.acquisition.timing import IDLE_CYCLES
+from ladderlab.acquisition.boards.timing import IDLE_CYCLES
 from ladderlab.tracesets.samplemap import IDLE, MARGIN, SampleMap
 
 Floats = NDArray[np.floating[Any]]

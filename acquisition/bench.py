@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self, cast
 
 from ladderlab import InputError, TargetError
-from ladderlab.acquisition.chipwhisperer import CaptureDevice
+from ladderlab.acquisition.boards.chipwhisperer import CaptureDevice
+from ladderlab.acquisition.boards.fpga.cw305 import Cw305Port
+from ladderlab.acquisition.boards.fpga.ports import Cw312Port, FpgaPort, SerialFpga, Ulx3sPort
+from ladderlab.acquisition.boards.ports import ChipWhispererPort, Port, SerialPort
 from ladderlab.acquisition.config import CHIPWHISPERER, BenchConfig
-from ladderlab.acquisition.cw305 import Cw305Port
-from ladderlab.acquisition.fpga_ports import Cw312Port, FpgaPort, SerialFpga, Ulx3sPort
-from ladderlab.acquisition.ports import ChipWhispererPort, Port, SerialPort
 from ladderlab.acquisition.scopes import driver_named
 from ladderlab.acquisition.scopes.base import Scope
 from ladderlab.acquisition.scopes.chipwhisperer import ChipWhisperer

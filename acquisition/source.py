@@ -21,9 +21,10 @@ from numpy.typing import NDArray
 from ladderlab import InputError, TargetError
 from ladderlab.acquisition import activity
 from ladderlab.acquisition.bench import Bench
-from ladderlab.acquisition.firmware import FirmwareDriver, FirmwareOperation
-from ladderlab.acquisition.fpga import FpgaDriver, FpgaOperation
-from ladderlab.acquisition.ports import Unplugged
+from ladderlab.acquisition.boards.firmware import FirmwareDriver, FirmwareOperation
+from ladderlab.acquisition.boards.fpga.operation import FpgaDriver, FpgaOperation
+from ladderlab.acquisition.boards.ports import Unplugged
+from ladderlab.acquisition.boards.timing import IDLE_CYCLES, Run, Timing, run_of
 from ladderlab.acquisition.scopes.base import (
     DoesNotFit,
     MissedTrigger,
@@ -32,7 +33,6 @@ from ladderlab.acquisition.scopes.base import (
     Setup,
     StaleRecord,
 )
-from ladderlab.acquisition.timing import IDLE_CYCLES, Run, Timing, run_of
 from ladderlab.targets.firmware.simpleserial import LinkError, Refused, Silence
 from ladderlab.tracesets.samplemap import SampleMap
 from ladderlab.tracesets.source import FAULTS, Inputs, Recording, Rows, TileSink

@@ -18,16 +18,16 @@ from cobs import cobs
 from numpy.typing import NDArray
 
 from ladderlab.acquisition.bench import Bench
-from ladderlab.acquisition.ports import Port
+from ladderlab.acquisition.boards.ports import Port
+from ladderlab.acquisition.boards.timing import run_of
 from ladderlab.acquisition.scopes.base import Request, Scope, Setup
-from ladderlab.acquisition.timing import run_of
 from ladderlab.acquisition.virtual.quick import QuickBoard
 from ladderlab.analysis import TTest
 from ladderlab.campaigns import load, run
-from ladderlab.campaigns.bench import bench_source, on_bench
-from ladderlab.campaigns.bench_file import bench_from
-from ladderlab.campaigns.inputs import Plan
+from ladderlab.campaigns.backends.bench import bench_source, on_bench
+from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.progress import Progress
+from ladderlab.campaigns.spec.bench_file import bench_from
 from ladderlab.targets.firmware.board_image import BoardImage, build_for_board
 from ladderlab.targets.firmware.boards import board_named
 from ladderlab.targets.firmware.simpleserial import encode_reply

@@ -18,13 +18,13 @@ from timing import best_times
 from unicorn import arm_const
 from unicorn.unicorn_py3.unicorn import uclib
 
-from ladderlab.simulation.engine import Probe
-from ladderlab.simulation.lanes import LANES, rows
-from ladderlab.simulation.machine import Machine
+from ladderlab.simulation.cpu.engine import Probe
+from ladderlab.simulation.cpu.lanes import LANES, rows
+from ladderlab.simulation.cpu.machine import Machine
+from ladderlab.simulation.cpu.program import Program
+from ladderlab.simulation.firmware.source import integer_weights
 from ladderlab.simulation.models import LeakageModel, ScopeModel
-from ladderlab.simulation.program import Program
 from ladderlab.simulation.scope import TILE
-from ladderlab.simulation.source import integer_weights
 from ladderlab.targets.firmware import build
 from ladderlab.targets.firmware.cpus import CORTEX_M4
 from ladderlab.targets.firmware.image import Image

@@ -22,9 +22,9 @@ from unicorn import arm_const
 from unicorn.unicorn_py3.unicorn import uclib
 
 from ladderlab.campaigns import load
-from ladderlab.campaigns.inputs import Plan
-from ladderlab.campaigns.own.inputs import OwnPlan
-from ladderlab.campaigns.own.job import simulate_own
+from ladderlab.campaigns.backends.elf.backend import simulate_own
+from ladderlab.campaigns.backends.elf.plan import OwnPlan
+from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.targets import simulate
 from ladderlab.targets.firmware.build import build_image, simulator_port

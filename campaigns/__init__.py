@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 from ladderlab.lazy import exports
 
 if TYPE_CHECKING:
-    from ladderlab.campaigns.bench_file import load_bench
     from ladderlab.campaigns.display import StatusLine, Tabulated
-    from ladderlab.campaigns.model import Campaign
     from ladderlab.campaigns.outcome import Outcome, Results
     from ladderlab.campaigns.progress import Progress
-    from ladderlab.campaigns.reader import load
     from ladderlab.campaigns.runner import run
+    from ladderlab.campaigns.spec.bench_file import load_bench
+    from ladderlab.campaigns.spec.campaign import Campaign
+    from ladderlab.campaigns.spec.reader import load
 
 __all__ = [
     "Campaign",
@@ -31,12 +31,12 @@ __all__ = [
 
 # The runner brings numba and matplotlib, which listing or refusing a campaign does not need.
 _HOMES = {
-    "bench_file": "load_bench",
+    "spec.bench_file": "load_bench",
     "display": "StatusLine Tabulated",
-    "model": "Campaign",
+    "spec.campaign": "Campaign",
     "outcome": "Outcome Results",
     "progress": "Progress",
-    "reader": "load",
+    "spec.reader": "load",
     "runner": "run",
 }
 __getattr__, __dir__ = exports(__name__, _HOMES)

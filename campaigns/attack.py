@@ -12,13 +12,13 @@ from ladderlab.analysis.attacks.options import T
 from ladderlab.analysis.attacks.registry import method_named
 from ladderlab.analysis.attacks.result import Result
 from ladderlab.analysis.attacks.success import Rate, success_rates
+from ladderlab.analysis.png import check_png, save_png
 from ladderlab.analysis.preprocessing import parse
-from ladderlab.campaigns.attack_oracle import ChosenPoints
 from ladderlab.campaigns.cluster import Cluster, ClusterError, open_cluster
-from ladderlab.campaigns.model import Campaign
-from ladderlab.campaigns.png import check_png, save_png
+from ladderlab.campaigns.engine.oracle import ChosenPoints
+from ladderlab.campaigns.engine.shared import Shared, WorkerParts, sharing
 from ladderlab.campaigns.progress import Progress
-from ladderlab.campaigns.shares import Shared, WorkerParts, sharing
+from ladderlab.campaigns.spec.campaign import Campaign
 from ladderlab.campaigns.targets import Connect, simulate
 from ladderlab.tracesets.files import Stored
 from ladderlab.tracesets.limits import memory_limit

@@ -1,8 +1,8 @@
 """The names that a campaign or a command can use."""
 
-from ladderlab.campaigns.bench_file import load_bench, shipped_benches
 from ladderlab.campaigns.compute import REFERENCE
-from ladderlab.campaigns.reader import load, shipped
+from ladderlab.campaigns.spec.bench_file import load_bench, shipped_benches
+from ladderlab.campaigns.spec.reader import load, shipped
 from ladderlab.campaigns.wording import TESTS
 from ladderlab.curves import SCHEMES, scheme_named
 from ladderlab.curves.settings import COUNTERMEASURES, REGIONS, Protection

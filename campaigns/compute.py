@@ -7,8 +7,8 @@ from random import SystemRandom
 from typing import Any, NamedTuple
 
 from ladderlab import InputError, unknown
-from ladderlab.campaigns.model import Variant, from_hex
-from ladderlab.campaigns.reader import validated
+from ladderlab.campaigns.spec.campaign import Variant, from_hex
+from ladderlab.campaigns.spec.reader import validated
 from ladderlab.curves import Scheme, scheme_named
 from ladderlab.curves.settings import Protection
 from ladderlab.curves.sidh import Sidh
@@ -166,7 +166,7 @@ def _on_firmware(
     notify: Callable[[str], None] | None,
 ) -> Iterator[dict[str, Any]]:
     # Loaded here, so that the reference does not wait for the emulator.
-    from ladderlab.simulation import firmware
+    from ladderlab.simulation.firmware import machine as firmware
     from ladderlab.targets.firmware.build import build_image
 
     image, rng = build_image(scheme, cpu, notify=notify), SystemRandom()

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
-from ladderlab.campaigns.coverage import between, relabelled
+from ladderlab.campaigns.engine.coverage import between, relabelled
 from ladderlab.campaigns.progress import Progress
 from ladderlab.tracesets.arrays import check_not_turned
 from ladderlab.tracesets.describe import describe

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ladderlab import InputError, TargetError, unknown
 from ladderlab.campaigns.compute import protection_named
 from ladderlab.curves import Scheme, scheme_named
-from ladderlab.simulation.firmware import Firmware, compute
+from ladderlab.simulation.firmware.machine import Firmware, compute
 from ladderlab.targets.firmware.build import build_image
 from ladderlab.targets.firmware.cpus import CPUS
 from ladderlab.targets.firmware.image import Image

@@ -8,21 +8,21 @@ from dataclasses import replace
 from importlib import metadata
 from tempfile import TemporaryFile
 
-from ladderlab.acquisition import doctor as instruments
 from ladderlab.acquisition.bench import Bench
-from ladderlab.acquisition.chipwhisperer import INSTALL
+from ladderlab.acquisition.boards.chipwhisperer import INSTALL
+from ladderlab.acquisition.boards.firmware import FirmwareOperation
+from ladderlab.acquisition.boards.fpga.operation import FpgaOperation
+from ladderlab.acquisition.boards.timing import run_of
 from ladderlab.acquisition.config import BenchConfig
-from ladderlab.acquisition.doctor import FAILURES, Finding, problem
-from ladderlab.acquisition.doctor_devices import serial_ports, usb_instruments
-from ladderlab.acquisition.doctor_fpga import check_fpga
-from ladderlab.acquisition.firmware import FirmwareOperation
-from ladderlab.acquisition.fpga import FpgaOperation
+from ladderlab.acquisition.doctor import instruments
+from ladderlab.acquisition.doctor.devices import serial_ports, usb_instruments
+from ladderlab.acquisition.doctor.fpga import check_fpga
+from ladderlab.acquisition.doctor.instruments import FAILURES, Finding, problem
 from ladderlab.acquisition.source import BenchSource
-from ladderlab.acquisition.timing import run_of
-from ladderlab.campaigns.bench import fpga_operation
-from ladderlab.campaigns.checked import record_checked
-from ladderlab.campaigns.inputs import Plan
-from ladderlab.campaigns.model import Campaign
+from ladderlab.campaigns.backends.bench import fpga_operation
+from ladderlab.campaigns.engine.checked import record_checked
+from ladderlab.campaigns.engine.plan import Plan
+from ladderlab.campaigns.spec.campaign import Campaign
 from ladderlab.targets.cache import cache_folder
 from ladderlab.targets.firmware.board_image import BoardImage, build_for_board
 from ladderlab.targets.firmware.boards import Board, board_named

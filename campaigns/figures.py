@@ -7,10 +7,10 @@ from matplotlib.figure import Figure
 
 from ladderlab import InputError, unknown
 from ladderlab.analysis import TTestResult, phrases, plots
-from ladderlab.campaigns.explore_plot import design_space
-from ladderlab.campaigns.matrix_plot import heat_map as matrix
+from ladderlab.campaigns.matrix.plot import heat_map as matrix
 from ladderlab.campaigns.outcome import Outcome, Results, qualified
-from ladderlab.campaigns.scan_plot import heat_map as scan
+from ladderlab.campaigns.report.design_space import design_space
+from ladderlab.campaigns.scan.plot import heat_map as scan
 from ladderlab.tracesets.traceset import TraceSet
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ladderlab.analysis import TTestResult
 from ladderlab.analysis.welch import CLASSIC_THRESHOLD
 from ladderlab.campaigns.display import outcome_card, results_cards
-from ladderlab.campaigns.model import Campaign
+from ladderlab.campaigns.spec.campaign import Campaign
 from ladderlab.tracesets.samplemap import ONLY_IDLE, SampleMap
 from ladderlab.tracesets.traceset import TraceSet
 

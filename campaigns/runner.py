@@ -9,15 +9,15 @@ from ladderlab import InputError
 from ladderlab.analysis.threads import usable_cores
 from ladderlab.campaigns.attack import Attacked, run_attacks
 from ladderlab.campaigns.cluster import Cluster, open_cluster
-from ladderlab.campaigns.folder import Folder, write_json
-from ladderlab.campaigns.inputs import Plan
-from ladderlab.campaigns.job import Job
-from ladderlab.campaigns.junit import write_junit
-from ladderlab.campaigns.model import Campaign
+from ladderlab.campaigns.engine.folder import Folder, write_json
+from ladderlab.campaigns.engine.plan import Plan
+from ladderlab.campaigns.engine.variant import Job
 from ladderlab.campaigns.outcome import Results
 from ladderlab.campaigns.progress import Progress
-from ladderlab.campaigns.reader import load
-from ladderlab.campaigns.report import write_report
+from ladderlab.campaigns.report.junit import write_junit
+from ladderlab.campaigns.report.page import write_report
+from ladderlab.campaigns.spec.campaign import Campaign
+from ladderlab.campaigns.spec.reader import load
 from ladderlab.campaigns.targets import SHORTER_WINDOW, Connect, simulate
 from ladderlab.tracesets.disk import check_room
 from ladderlab.tracesets.limits import check_memory
@@ -60,8 +60,8 @@ def run(
         if cluster is not None:
             raise InputError("a bench captures on this computer: --cluster is for simulations")
         from ladderlab.acquisition.bench import Bench
-        from ladderlab.campaigns.bench import on_bench
-        from ladderlab.campaigns.bench_file import load_bench
+        from ladderlab.campaigns.backends.bench import on_bench
+        from ladderlab.campaigns.spec.bench_file import load_bench
 
         config = load_bench(bench)
         out = Path("runs", f"{campaign.name}-{config.name}") if out is None else out
@@ -70,7 +70,7 @@ def run(
     folder = Folder(Path("runs", campaign.name) if out is None else Path(out), campaign, replace)
     with folder.locked(), open_cluster(cluster, progress) as workers:
         if campaign.firmware:
-            from ladderlab.campaigns.own.job import own_jobs  # it brings the emulator
+            from ladderlab.campaigns.backends.elf.backend import own_jobs  # it brings the emulator
 
             jobs = own_jobs(campaign, folder, keep, workers, progress)
         else:

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ladderlab.analysis import Assessment
-from ladderlab.campaigns.inputs import Plan
-from ladderlab.campaigns.model import Campaign
+from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.progress import Progress
+from ladderlab.campaigns.spec.campaign import Campaign
 from ladderlab.curves.settings import Window
 from ladderlab.targets.fpga import require_tools
 from ladderlab.targets.fpga.catalogue import FPGAS
@@ -47,11 +47,11 @@ def simulate(plan: Plan, progress: Progress) -> Target:
     """The campaign's firmware in the emulator, or its gateware in the RTL simulator."""
     if plan.campaign.target in FPGAS:
         require_tools()
-        from ladderlab.campaigns.gateware import simulate_gateware
+        from ladderlab.campaigns.backends.gateware import simulate_gateware
 
         return simulate_gateware(plan, progress)
     # Loaded here, so that a campaign with another source does not wait for the emulator.
-    from ladderlab.simulation.source import SimulatedFirmware
+    from ladderlab.simulation.firmware.source import SimulatedFirmware
     from ladderlab.targets.firmware.build import build_image
 
     campaign = plan.campaign

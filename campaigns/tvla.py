@@ -17,16 +17,16 @@ from ladderlab.analysis.bivariate import BivariateTTest
 from ladderlab.analysis.chisquare import BINS, ChiSquare, pilot_bins
 from ladderlab.analysis.inputs import check_alpha, check_shape
 from ladderlab.analysis.moments import MAX_TRACES
+from ladderlab.analysis.png import check_png
 from ladderlab.analysis.preprocessing import Pipeline, parse
 from ladderlab.analysis.preprocessing.audit import Findings, audit
 from ladderlab.analysis.preprocessing.pipeline import history
 from ladderlab.campaigns.cluster import COPIES, Cluster, open_cluster
-from ladderlab.campaigns.coverage import after_window, between, relabelled
+from ladderlab.campaigns.engine.coverage import after_window, between, relabelled
+from ladderlab.campaigns.engine.shared import Shared, sharing
+from ladderlab.campaigns.engine.tvla_sums import Groups, Remote, joined, sum_here, sum_there
 from ladderlab.campaigns.outcome import Outcome, fault_counts, qualified
-from ladderlab.campaigns.png import check_png
 from ladderlab.campaigns.progress import Progress
-from ladderlab.campaigns.shares import Shared, sharing
-from ladderlab.campaigns.tvla_sums import Groups, Remote, joined, sum_here, sum_there
 from ladderlab.tracesets.arrays import check_not_turned
 from ladderlab.tracesets.files import Stored, check_apart
 from ladderlab.tracesets.groups import read_groups
@@ -87,7 +87,9 @@ def tvla(
     if counted := [f for f in files if "fault_names" in f.attributes and "faults" in f.columns]:
         outcome.summary["faults"] = fault_counts(*counted, limit=traces)
     if plot is not None:
-        from ladderlab.campaigns.report import plot_ttest  # matplotlib takes longer than most tests
+        from ladderlab.campaigns.report.page import (
+            plot_ttest,  # matplotlib takes longer than most tests
+        )
 
         plot_ttest(source.path.name, outcome, Path(plot))
     return outcome

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ladderlab.simulation.compiled import kernel
-from ladderlab.simulation.lanes import (
+from ladderlab.simulation.cpu.compiled import kernel
+from ladderlab.simulation.cpu.lanes import (
     LANES,
     get,
     max_signed,

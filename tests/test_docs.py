@@ -23,9 +23,9 @@ from ladderlab.acquisition.scopes.visascope import VisaScope
 from ladderlab.analysis.attacks import registry
 from ladderlab.analysis.preprocessing import parse
 from ladderlab.campaigns import Campaign, load, load_bench, run
-from ladderlab.campaigns.bench_file import bench_from, shipped_benches
 from ladderlab.campaigns.compute import protection_named
-from ladderlab.campaigns.reader import shipped, validated
+from ladderlab.campaigns.spec.bench_file import bench_from, shipped_benches
+from ladderlab.campaigns.spec.reader import shipped, validated
 from ladderlab.cli.main import app, main
 from ladderlab.curves import scheme_named
 from ladderlab.targets.firmware.cpus import CPUS
@@ -37,7 +37,7 @@ COMMANDS = typer.main.get_command(app).commands
 SHELLS = ("sh", "console")
 
 TESTED_ELSEWHERE = {
-    "own-firmware.md": "tests/campaigns/own/test_reruns.py",
+    "own-firmware.md": "tests/campaigns/backends/elf/test_reruns.py",
     "python.md": "tests/test_notebooks.py",
 }
 # Every other example in a block runs. The keys are regular expressions.

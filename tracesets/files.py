@@ -12,20 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
-from ladderlab.tracesets import folders, keysight, tektronix
-from ladderlab.tracesets.cwproject import project_files, read_project
-from ladderlab.tracesets.ets import PART_SUFFIX, read_ets
+from ladderlab.tracesets import folders
+from ladderlab.tracesets.formats import keysight, tektronix
+from ladderlab.tracesets.formats.cwproject import project_files, read_project
+from ladderlab.tracesets.formats.ets import PART_SUFFIX, read_ets
+from ladderlab.tracesets.formats.lecroy import read_trc
+from ladderlab.tracesets.formats.mat import read_mat
+from ladderlab.tracesets.formats.npy import NpyArray, from_npy_arrays, read_npy, read_npz
+from ladderlab.tracesets.formats.rigol import read_rigol
+from ladderlab.tracesets.formats.trs import read_trs
 from ladderlab.tracesets.groups import read_column
 from ladderlab.tracesets.join import joined
-from ladderlab.tracesets.lecroy import read_trc
-from ladderlab.tracesets.mat import read_mat
-from ladderlab.tracesets.npy import NpyArray, from_npy_arrays, read_npy, read_npz
 from ladderlab.tracesets.outline import from_outline
 from ladderlab.tracesets.reading import Reading
-from ladderlab.tracesets.rigol import read_rigol
-from ladderlab.tracesets.text import read_text
+from ladderlab.tracesets.text.traces import read_text
 from ladderlab.tracesets.traceset import Seekable, TraceSet, reader
-from ladderlab.tracesets.trs import read_trs
 
 _ARRAYS = "[!.]*.npy"
 

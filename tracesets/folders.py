@@ -10,7 +10,7 @@ from natsort import natsorted, ns
 
 from ladderlab import InputError
 from ladderlab.tracesets.arrays import SIDE_NAME
-from ladderlab.tracesets.ets import PART_SUFFIX
+from ladderlab.tracesets.formats.ets import PART_SUFFIX
 from ladderlab.tracesets.limits import MAX_FILES, check_count
 from ladderlab.tracesets.reading import Reading
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
-from ladderlab.tracesets.npy import read_array
-from ladderlab.tracesets.sidefile import WORDS, read_side_text
+from ladderlab.tracesets.formats.npy import read_array
+from ladderlab.tracesets.text.sidefile import WORDS, read_side_text
 from ladderlab.tracesets.traceset import TraceSet
 
 LABEL_COLUMNS = ("group", "groups", "labels")

@@ -20,12 +20,12 @@ from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from ladderlab import InputError
-from ladderlab.tracesets import ets
 from ladderlab.tracesets.attributes import EMBEDDED, SCALE, embedded_text
 from ladderlab.tracesets.disk import SCRATCH_SUFFIX, check_room, replacing
+from ladderlab.tracesets.formats import ets
+from ladderlab.tracesets.formats.trs_export import write_trs
 from ladderlab.tracesets.outline import with_outline
 from ladderlab.tracesets.traceset import TraceSet, Unreadable
-from ladderlab.tracesets.trs_export import write_trs
 
 # ChipWhisperer's arrays, and the first of our columns that suits each.
 _PROJECT_COLUMNS = {

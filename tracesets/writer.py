@@ -16,10 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
-from ladderlab.tracesets import ets
 from ladderlab.tracesets.attributes import FORMAT_VERSION
 from ladderlab.tracesets.disk import replacing
-from ladderlab.tracesets.hdf5 import opened
+from ladderlab.tracesets.formats import ets
+from ladderlab.tracesets.formats.hdf5 import opened
 from ladderlab.tracesets.samplemap import SampleMap
 from ladderlab.tracesets.source import Rows, TraceFormat
 

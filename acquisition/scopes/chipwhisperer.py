@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from ladderlab import InputError
-from ladderlab.acquisition.chipwhisperer import CaptureDevice, expect
+from ladderlab.acquisition.boards.chipwhisperer import CaptureDevice, expect
 from ladderlab.acquisition.polling import until
 from ladderlab.acquisition.scopes.base import (
     SHORTEST_PULSE,

@@ -10,8 +10,8 @@ from ladderlab import InputError
 from ladderlab.acquisition.scopes.base import ScopeConfig, ScopeFault
 from ladderlab.acquisition.scopes.visarecords import Layout, Records, rate_of
 from ladderlab.acquisition.scopes.visascope import VisaConfig, VisaScope, round_up
+from ladderlab.tracesets.formats.wavedesc import Waveform, read_waveform
 from ladderlab.tracesets.source import TraceFormat
-from ladderlab.tracesets.wavedesc import Waveform, read_waveform
 
 NEW_SIGNAL, TRIGGER_READY = 1 << 0, 1 << 13  # of INR, which a read clears
 COUPLINGS = {("dc", 50): "D50", ("dc", 1_000_000): "D1M", ("ac", 1_000_000): "A1M"}

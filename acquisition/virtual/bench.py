@@ -5,16 +5,20 @@ from functools import cached_property
 from secrets import randbits
 from typing import Any
 
-from ladderlab.acquisition.chipwhisperer import library
+from ladderlab.acquisition.boards.chipwhisperer import library
+from ladderlab.acquisition.boards.fpga.ports import FpgaPort
 from ladderlab.acquisition.config import ADDRESS_KEYS, BenchConfig, VirtualConfig
-from ladderlab.acquisition.fpga_ports import FpgaPort
 from ladderlab.acquisition.stages.config import StageConfig
 from ladderlab.acquisition.virtual import probe
 from ladderlab.acquisition.virtual.board import VirtualBoard, VirtualPort
-from ladderlab.acquisition.virtual.cw305 import Cw305Device
-from ladderlab.acquisition.virtual.fpga import VirtualCw305Port, VirtualFpga, VirtualSerialPort
+from ladderlab.acquisition.virtual.fpga.board import (
+    VirtualCw305Port,
+    VirtualFpga,
+    VirtualSerialPort,
+)
+from ladderlab.acquisition.virtual.fpga.cw305 import Cw305Device
 from ladderlab.acquisition.virtual.scopes import virtual_scope
-from ladderlab.acquisition.virtual.stage import VirtualStage, virtual_stage
+from ladderlab.acquisition.virtual.stages.stage import VirtualStage, virtual_stage
 from ladderlab.acquisition.virtual.usb import SERIAL_NUMBER, on_usb
 from ladderlab.acquisition.virtual.wiring import Cables, Faults
 from ladderlab.targets.fpga.boards.catalogue import FpgaBoard

@@ -12,17 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import TargetError
+from ladderlab.acquisition.boards.firmware import cycles_of
+from ladderlab.acquisition.boards.ports import SerialPort
+from ladderlab.acquisition.boards.timing import IDLE_CYCLES
 from ladderlab.acquisition.config import VirtualConfig
-from ladderlab.acquisition.firmware import cycles_of
-from ladderlab.acquisition.ports import SerialPort
-from ladderlab.acquisition.timing import IDLE_CYCLES
 from ladderlab.acquisition.virtual.probe import ProbePulse
 from ladderlab.acquisition.virtual.quick import MOST_WRITTEN, QuickBoard
 from ladderlab.acquisition.virtual.wiring import Cables, Faults, NoisyLine
 from ladderlab.simulation.boards import EmulatedBoard
-from ladderlab.simulation.engine import Probe, Weights
-from ladderlab.simulation.lanes import rows
-from ladderlab.simulation.machine import NO_PROBE
+from ladderlab.simulation.cpu.engine import Probe, Weights
+from ladderlab.simulation.cpu.lanes import rows
+from ladderlab.simulation.cpu.machine import NO_PROBE
 from ladderlab.simulation.models import LeakageModel
 from ladderlab.targets.firmware.board_image import BoardImage
 

@@ -11,9 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from ladderlab.simulation.boards import EmulatedBoard
-from ladderlab.simulation.machine import Machine
-from ladderlab.simulation.microcode import ONE, SINK, Assembler, Instruction, Kind
-from ladderlab.simulation.program import Program
+from ladderlab.simulation.cpu.machine import Machine
+from ladderlab.simulation.cpu.program import Program
+from ladderlab.simulation.isa.microcode import ONE, SINK, Assembler, Instruction, Kind
 from ladderlab.targets.firmware.board_image import BoardImage
 
 MOST_WRITTEN = 256  # bytes between two runs, so that no buffer overflows

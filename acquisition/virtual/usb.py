@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Self
 from unittest.mock import patch
 
-from ladderlab.acquisition.chipwhisperer import library
+from ladderlab.acquisition.boards.chipwhisperer import library
 
 SERIAL_NUMBER = "virtual"
 

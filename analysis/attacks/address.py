@@ -16,15 +16,15 @@ from ladderlab.analysis.attacks.counters import without_counters
 from ladderlab.analysis.attacks.options import Options
 from ladderlab.analysis.attacks.result import Guess
 from ladderlab.analysis.attacks.swaps import Layout, choose
-from ladderlab.analysis.attacks.swaps_model import (
+from ladderlab.analysis.attacks.swaps.model import (
     Labels,
     Steps,
     correlations,
     significant_correlation,
     standardize,
 )
-from ladderlab.analysis.attacks.swaps_readings import Kind, changes, ranked, readings
-from ladderlab.analysis.attacks.swaps_splits import Split, find_splits
+from ladderlab.analysis.attacks.swaps.readings import Kind, changes, ranked, readings
+from ladderlab.analysis.attacks.swaps.splits import Split, find_splits
 from ladderlab.analysis.attacks.view import Part, View
 
 _ALPHA = 0.01  # of keeping a sample of mere noise, which does little harm

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from ladderlab.analysis.attacks.options import Options
 from ladderlab.analysis.attacks.result import Guess
 from ladderlab.analysis.attacks.swaps import Layout, choose, is_masked
-from ladderlab.analysis.attacks.swaps_readings import Reading, ranked, readings
-from ladderlab.analysis.attacks.swaps_splits import find_splits
+from ladderlab.analysis.attacks.swaps.readings import Reading, ranked, readings
+from ladderlab.analysis.attacks.swaps.splits import find_splits
 from ladderlab.analysis.attacks.view import View
 
 

@@ -16,7 +16,7 @@ from ladderlab.analysis.attacks.options import Options
 from ladderlab.analysis.attacks.profile import Profile, open_profile
 from ladderlab.analysis.attacks.result import Guess, swaps_of
 from ladderlab.analysis.attacks.swaps import Layout, guess_from, is_masked
-from ladderlab.analysis.attacks.swaps_model import (
+from ladderlab.analysis.attacks.swaps.model import (
     Classes,
     Discriminant,
     Labels,
@@ -27,8 +27,8 @@ from ladderlab.analysis.attacks.swaps_model import (
     standardize,
     valley,
 )
-from ladderlab.analysis.attacks.swaps_readings import Kind, combined
-from ladderlab.analysis.attacks.swaps_splits import agreement, find_splits
+from ladderlab.analysis.attacks.swaps.readings import Kind, combined
+from ladderlab.analysis.attacks.swaps.splits import agreement, find_splits
 from ladderlab.analysis.attacks.view import View
 from ladderlab.tracesets.groups import LABEL_COLUMNS
 

@@ -17,8 +17,8 @@ from ladderlab.analysis.attacks.intermediates import Words
 from ladderlab.analysis.attacks.options import Options, Oracle
 from ladderlab.analysis.attacks.result import Guess
 from ladderlab.analysis.attacks.swaps import Layout, guess_from
-from ladderlab.analysis.attacks.swaps_readings import objection
-from ladderlab.analysis.attacks.swaps_splits import find_splits
+from ladderlab.analysis.attacks.swaps.readings import objection
+from ladderlab.analysis.attacks.swaps.splits import find_splits
 from ladderlab.analysis.attacks.view import View, open_view
 from ladderlab.curves import Scheme
 from ladderlab.curves.field import Recorder

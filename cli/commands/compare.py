@@ -30,7 +30,7 @@ def command(
     from ladderlab import printable
     from ladderlab.analysis import phrases
     from ladderlab.campaigns import wording
-    from ladderlab.campaigns.compare import compare, regressed
+    from ladderlab.campaigns.report.compare import compare, regressed
     from ladderlab.cli import console
 
     comparison = compare(before, after)

@@ -34,8 +34,8 @@ def command(
       ladderlab doctor sidh-rpc --bench my-bench.toml --json
     """
     from ladderlab import campaigns
-    from ladderlab.campaigns.bench_file import load_bench
     from ladderlab.campaigns.doctor import examine
+    from ladderlab.campaigns.spec.bench_file import load_bench
     from ladderlab.cli import console
 
     if campaign is not None and bench is None:

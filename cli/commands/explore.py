@@ -25,7 +25,7 @@ def command(
       ladderlab explore x25519
       ladderlab explore kummer p503 --plot space.png
     """
-    from ladderlab.campaigns.png import check_png, save_png
+    from ladderlab.analysis.png import check_png, save_png
     from ladderlab.cli import console
     from ladderlab.targets.fpga import require_tools
 
@@ -44,6 +44,6 @@ def command(
             rows.append((name, f"{p.dsp:5}  {p.cycles:10,}  {p.bound:10,}  {paper}"))
         console.print_rows(rows)
     if plot:
-        from ladderlab.campaigns.explore_plot import design_space
+        from ladderlab.campaigns.report.design_space import design_space
 
         save_png(design_space(points), plot)

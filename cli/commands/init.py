@@ -24,7 +24,7 @@ def command(
       ladderlab init build/mine.elf
       ladderlab init build/mine.elf --function crypto_scalarmult --out leakage.toml
     """
-    from ladderlab.campaigns.own.starter import write_starter
+    from ladderlab.campaigns.spec.starter import write_starter
 
     campaign = out or Path(f"{elf.stem}.toml")
     write_starter(elf, function, campaign)

@@ -56,7 +56,7 @@ def command(
       ladderlab matrix kummer --noise 30 --keys 10 --out runs/noisy
     """
     from ladderlab.campaigns.matrix import Matrix, measure
-    from ladderlab.campaigns.reader import validated
+    from ladderlab.campaigns.spec.reader import validated
     from ladderlab.cli import console
 
     given = {

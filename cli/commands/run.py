@@ -46,7 +46,7 @@ def command(
       ladderlab run sidh-rpc --bench my-bench.toml
     """
     from ladderlab import TargetError, campaigns
-    from ladderlab.campaigns.junit import reporting_errors, write_junit
+    from ladderlab.campaigns.report.junit import reporting_errors, write_junit
     from ladderlab.cli import console
 
     resumes = console.interruptible("Interrupted. The same command resumes the run.")

@@ -57,8 +57,8 @@ def command(
       ladderlab scan x25519-rpc --bench my-bench.toml --x 0 2 --y -1.5 0.5 --out runs/fine
     """
     from ladderlab import campaigns
-    from ladderlab.campaigns import scan as scans
-    from ladderlab.campaigns.bench_file import load_bench
+    from ladderlab.campaigns.scan import scanning as scans
+    from ladderlab.campaigns.spec.bench_file import load_bench
     from ladderlab.cli import console
 
     # Apart, so that repeating a scan's command can never move the origin to where it stopped.

@@ -15,8 +15,8 @@ from ladderlab.simulation.boards.k64f import K64f
 from ladderlab.simulation.boards.sam4s import Sam4s
 from ladderlab.simulation.boards.stm32 import Stm32F3, Stm32F4
 from ladderlab.simulation.boards.uart import Uart
-from ladderlab.simulation.machine import Machine
-from ladderlab.simulation.program import FRONT_ENDS, Program
+from ladderlab.simulation.cpu.machine import Machine
+from ladderlab.simulation.cpu.program import FRONT_ENDS, Program
 from ladderlab.targets.firmware.board_image import BoardImage
 from ladderlab.targets.firmware.boards import Board
 from ladderlab.targets.firmware.flash import from_hex

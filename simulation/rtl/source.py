@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ladderlab import InputError
 from ladderlab.curves.settings import Protection, Window
-from ladderlab.simulation.batches import columns
-from ladderlab.simulation.lanes import LANES, rows
+from ladderlab.simulation.cpu.batches import columns
+from ladderlab.simulation.cpu.lanes import LANES, rows
 from ladderlab.simulation.models import LeakageModel, ScopeModel
 from ladderlab.simulation.rtl.core import START_LATENCY, TRIGGER, SimulatedCore, model_of
 from ladderlab.simulation.rtl.simulator import Simulator, Stored, Words

@@ -9,10 +9,10 @@ import pytest
 
 from ladderlab import InputError, TargetError
 from ladderlab.acquisition.bench import Bench
+from ladderlab.acquisition.boards.firmware import FirmwareOperation, configure, cycles_of
+from ladderlab.acquisition.boards.ports import SerialPort, Unplugged
+from ladderlab.acquisition.boards.timing import IDLE_CYCLES
 from ladderlab.acquisition.config import BenchConfig, BoardConfig, VirtualConfig
-from ladderlab.acquisition.firmware import FirmwareOperation, configure, cycles_of
-from ladderlab.acquisition.ports import SerialPort, Unplugged
-from ladderlab.acquisition.timing import IDLE_CYCLES
 from ladderlab.acquisition.virtual.board import VirtualBoard
 from ladderlab.acquisition.virtual.probe import ProbePulse, coupling
 from ladderlab.acquisition.virtual.scopes import virtual_scope
@@ -20,9 +20,9 @@ from ladderlab.acquisition.virtual.wiring import Cables, Faults
 from ladderlab.curves import scheme_named
 from ladderlab.curves.settings import Protection, Window
 from ladderlab.simulation.boards import EmulatedBoard
-from ladderlab.simulation.engine import Probe, Weights
-from ladderlab.simulation.lanes import rows
-from ladderlab.simulation.machine import NO_PROBE
+from ladderlab.simulation.cpu.engine import Probe, Weights
+from ladderlab.simulation.cpu.lanes import rows
+from ladderlab.simulation.cpu.machine import NO_PROBE
 from ladderlab.targets.firmware.board_image import build_for_board
 from ladderlab.targets.firmware.boards import BOARDS
 from ladderlab.targets.firmware.client import Client

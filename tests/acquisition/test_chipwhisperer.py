@@ -18,8 +18,7 @@ from ladderlab.acquisition.scopes.base import (
     StaleRecord,
 )
 from ladderlab.acquisition.scopes.chipwhisperer import ChipWhisperer
-from ladderlab.acquisition.virtual.scopes import chipwhisperer_fpga as fpga
-from ladderlab.acquisition.virtual.scopes.chipwhisperer import plug_in
+from ladderlab.acquisition.virtual.scopes.chipwhisperer import fpga, plug_in
 from ladderlab.acquisition.virtual.wiring import Cables, Faults
 
 cw = pytest.importorskip("chipwhisperer")

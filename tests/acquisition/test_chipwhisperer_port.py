@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from ladderlab import InputError, TargetError
-from ladderlab.acquisition.chipwhisperer import CaptureDevice
+from ladderlab.acquisition.boards.chipwhisperer import CaptureDevice
 from ladderlab.acquisition.virtual.scopes.chipwhisperer import plug_in
 from ladderlab.acquisition.virtual.wiring import Cables, Faults
 from ladderlab.curves import scheme_named

@@ -12,9 +12,9 @@ pytest.importorskip("amaranth")
 from amaranth import Cat, Elaboratable, Module, Mux, Signal
 from amaranth.lib.memory import Memory
 
-from ladderlab.acquisition.ss2 import BrokenRequest, Ss2Link
-from ladderlab.acquisition.virtual import fpga_pins as pin
-from ladderlab.acquisition.virtual.fpga_pins import SerialPins, UsbPins, model_of
+from ladderlab.acquisition.boards.fpga.ss2 import BrokenRequest, Ss2Link
+from ladderlab.acquisition.virtual.fpga import pins as pin
+from ladderlab.acquisition.virtual.fpga.pins import SerialPins, UsbPins, model_of
 from ladderlab.targets.firmware.simpleserial import crc8, decode_reply
 from ladderlab.targets.fpga.boards.catalogue import GAP, PAUSE, TAIL, TAIL_SHARE
 from ladderlab.targets.fpga.registers import READ_LATENCY, Error, Register

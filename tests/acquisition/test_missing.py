@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from ladderlab import InputError
-from ladderlab.acquisition import chipwhisperer
+from ladderlab.acquisition.boards import chipwhisperer
 from ladderlab.acquisition.virtual import scopes
 from ladderlab.acquisition.virtual.wiring import Cables, Faults
 from ladderlab.campaigns import doctor

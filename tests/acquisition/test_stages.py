@@ -16,7 +16,7 @@ from ladderlab.acquisition.stages.config import StageConfig
 from ladderlab.acquisition.stages.controller import Silent, StageError
 from ladderlab.acquisition.stages.record import read_record, record_path
 from ladderlab.acquisition.stages.stage import LostPosition, Stage
-from ladderlab.acquisition.virtual.stage import virtual_stage
+from ladderlab.acquisition.virtual.stages.stage import virtual_stage
 
 both = pytest.mark.parametrize("driver", ["grbl", "marlin"])
 STEP = 0.005  # mm: a step of the virtual GRBL, and a little

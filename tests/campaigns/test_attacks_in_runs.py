@@ -3,7 +3,7 @@ import json
 import pytest
 
 from ladderlab.campaigns import Campaign, run
-from ladderlab.campaigns.inputs import Plan
+from ladderlab.campaigns.engine.plan import Plan
 
 
 @pytest.mark.whole

@@ -15,8 +15,8 @@ from scipy import stats
 from ladderlab import InputError
 from ladderlab.analysis import Assessment, ttest
 from ladderlab.campaigns import cluster as clusters
-from ladderlab.campaigns import tvla_sums
 from ladderlab.campaigns.cluster import Cluster, ClusterError
+from ladderlab.campaigns.engine import tvla_sums
 from ladderlab.campaigns.tvla import tvla
 from ladderlab.tracesets.reading import Reading
 

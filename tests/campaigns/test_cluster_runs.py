@@ -11,10 +11,11 @@ import pytest
 
 from ladderlab import InputError, TargetError
 from ladderlab.analysis.attacks import Options
-from ladderlab.campaigns import Campaign, capture, run
+from ladderlab.campaigns import Campaign, run
 from ladderlab.campaigns.attack import attack_file
 from ladderlab.campaigns.cluster import ClusterError, open_cluster
-from ladderlab.campaigns.reader import validated
+from ladderlab.campaigns.engine import capture
+from ladderlab.campaigns.spec.reader import validated
 from ladderlab.campaigns.targets import Target, simulate
 from ladderlab.campaigns.tvla import tvla
 from ladderlab.tracesets.source import TimingLeak

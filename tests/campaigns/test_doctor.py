@@ -8,14 +8,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from ladderlab.acquisition import doctor as instruments
-from ladderlab.acquisition import doctor_devices
 from ladderlab.acquisition.bench import Bench
+from ladderlab.acquisition.doctor import devices as doctor_devices
+from ladderlab.acquisition.doctor import instruments
 from ladderlab.acquisition.stages.config import StageConfig
 from ladderlab.acquisition.stages.stage import Stage
-from ladderlab.acquisition.virtual.stage import virtual_stage
+from ladderlab.acquisition.virtual.stages.stage import virtual_stage
 from ladderlab.campaigns import doctor, load
-from ladderlab.campaigns.bench_file import bench_from
+from ladderlab.campaigns.spec.bench_file import bench_from
 from ladderlab.curves import scheme_named
 from ladderlab.targets.firmware.board_image import build_for_board
 from ladderlab.targets.firmware.boards import BOARDS

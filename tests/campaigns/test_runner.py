@@ -8,7 +8,8 @@ import pytest
 from scipy import stats
 
 from ladderlab import InputError, TargetError
-from ladderlab.campaigns import capture, load, run
+from ladderlab.campaigns import load, run
+from ladderlab.campaigns.engine import capture
 from ladderlab.campaigns.tvla import tvla
 from ladderlab.curves import scheme_named
 from ladderlab.tracesets import limits
@@ -115,7 +116,8 @@ def test_resumes_after_ctrl_c(tmp_path, fake, monkeypatch, keep):
 
 KILLED_RUN = """
 import runpy, sys
-from ladderlab.campaigns import capture, load, run
+from ladderlab.campaigns import load, run
+from ladderlab.campaigns.engine import capture
 from ladderlab.campaigns.progress import Progress
 
 class Hang(Progress):

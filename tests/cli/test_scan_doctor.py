@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ladderlab.acquisition.virtual.stage import virtual_stage
+from ladderlab.acquisition.virtual.stages.stage import virtual_stage
 
 pytest.importorskip("pyvisa")
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ladderlab.simulation.engine import Probe, Weights
-from ladderlab.simulation.labels import POINT, SECRET
-from ladderlab.simulation.lanes import LANES, rows
-from ladderlab.simulation.machine import NO_PROBE, Machine
-from ladderlab.simulation.program import FRONT_ENDS, Program, flatten
+from ladderlab.simulation.cpu.engine import Probe, Weights
+from ladderlab.simulation.cpu.labels import POINT, SECRET
+from ladderlab.simulation.cpu.lanes import LANES, rows
+from ladderlab.simulation.cpu.machine import NO_PROBE, Machine
+from ladderlab.simulation.cpu.program import FRONT_ENDS, Program, flatten
 from ladderlab.targets.firmware import build
 from ladderlab.targets.firmware.cpus import CPUS
 from ladderlab.targets.firmware.image import Image

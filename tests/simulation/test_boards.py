@@ -11,8 +11,8 @@ import pytest
 from ladderlab.curves import scheme_named
 from ladderlab.curves.settings import COUNTERMEASURES, Protection, Window
 from ladderlab.simulation.boards import EmulatedBoard
-from ladderlab.simulation.engine import Probe, Weights
-from ladderlab.simulation.lanes import rows
+from ladderlab.simulation.cpu.engine import Probe, Weights
+from ladderlab.simulation.cpu.lanes import rows
 from ladderlab.targets.firmware.board_image import build_for_board
 from ladderlab.targets.firmware.boards import BOARDS
 from ladderlab.targets.firmware.client import Client

@@ -5,9 +5,9 @@ import pytest
 
 from ladderlab.curves import scheme_named
 from ladderlab.curves.settings import COUNTERMEASURES, Protection
-from ladderlab.simulation.constant_time import check_constant_time
-from ladderlab.simulation.faults import Tainted
-from ladderlab.simulation.firmware import compute
+from ladderlab.simulation.cpu.faults import Tainted
+from ladderlab.simulation.firmware.constant_time import check_constant_time
+from ladderlab.simulation.firmware.machine import compute
 from ladderlab.targets.firmware.build import build_image
 from ladderlab.targets.firmware.cpus import CPUS
 from ladderlab.targets.job import Job

@@ -9,12 +9,12 @@ import pytest
 
 from ladderlab.curves import scheme_named
 from ladderlab.curves.settings import Protection, Window
-from ladderlab.simulation.engine import Probe, Weights
-from ladderlab.simulation.lanes import LANES, rows
-from ladderlab.simulation.machine import Machine
+from ladderlab.simulation.cpu.engine import Probe, Weights
+from ladderlab.simulation.cpu.lanes import LANES, rows
+from ladderlab.simulation.cpu.machine import Machine
+from ladderlab.simulation.cpu.program import FRONT_ENDS, Program
+from ladderlab.simulation.firmware.source import SimulatedFirmware
 from ladderlab.simulation.models import LeakageModel, ScopeModel
-from ladderlab.simulation.program import FRONT_ENDS, Program
-from ladderlab.simulation.source import SimulatedFirmware
 from ladderlab.targets.firmware.build import build_image
 from ladderlab.tracesets.source import Inputs, as_rows
 

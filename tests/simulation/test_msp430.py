@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 from ladderlab.curves import scheme_named
-from ladderlab.simulation.faults import SiteError
-from ladderlab.simulation.firmware import Firmware
-from ladderlab.simulation.machine import Machine
-from ladderlab.simulation.microcode import C, Kind, N, V, Z
-from ladderlab.simulation.msp430 import MSP430, PC, SP, SR, decode
-from ladderlab.simulation.msp430x import MSP430X
-from ladderlab.simulation.program import Program
+from ladderlab.simulation.cpu.faults import SiteError
+from ladderlab.simulation.cpu.machine import Machine
+from ladderlab.simulation.cpu.program import Program
+from ladderlab.simulation.firmware.machine import Firmware
+from ladderlab.simulation.isa.microcode import C, Kind, N, V, Z
+from ladderlab.simulation.isa.msp430.decoder import MSP430, PC, SP, SR, decode
+from ladderlab.simulation.isa.msp430.extended import MSP430X
 from ladderlab.targets.firmware.build import build_image
 
 ROM, RAM, SIZE = 0x8000, 0x2000, 32

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 from ladderlab.curves import scheme_named
-from ladderlab.simulation.engine import Probe, Weights
-from ladderlab.simulation.faults import SiteError
-from ladderlab.simulation.firmware import Firmware
-from ladderlab.simulation.lanes import LANES, rows
-from ladderlab.simulation.machine import Machine
-from ladderlab.simulation.microcode import BUS, HIDDEN, SHADOW, Kind
-from ladderlab.simulation.msp430 import MSP430, decode
-from ladderlab.simulation.msp430_multiplier import PORTS
-from ladderlab.simulation.program import Program
+from ladderlab.simulation.cpu.engine import Probe, Weights
+from ladderlab.simulation.cpu.faults import SiteError
+from ladderlab.simulation.cpu.lanes import LANES, rows
+from ladderlab.simulation.cpu.machine import Machine
+from ladderlab.simulation.cpu.program import Program
+from ladderlab.simulation.firmware.machine import Firmware
+from ladderlab.simulation.isa.microcode import BUS, HIDDEN, SHADOW, Kind
+from ladderlab.simulation.isa.msp430.decoder import MSP430, decode
+from ladderlab.simulation.isa.msp430.multiplier import PORTS
 from ladderlab.targets.firmware.assembly.msp430_routine import Port, Routine
 from ladderlab.targets.firmware.build import build_image
 from ladderlab.targets.firmware.cpus import CPUS

@@ -7,14 +7,14 @@ from itertools import product
 import numpy as np
 import pytest
 
-from ladderlab.simulation.faults import UnknownInstruction
-from ladderlab.simulation.labels import SECRET
-from ladderlab.simulation.lanes import LANES
-from ladderlab.simulation.machine import Machine
-from ladderlab.simulation.microcode import C, N, V, Z
-from ladderlab.simulation.msp430 import DOUBLE, SP
-from ladderlab.simulation.msp430x import MSP430X, MSP430X_LARGE
-from ladderlab.simulation.program import Program
+from ladderlab.simulation.cpu.faults import UnknownInstruction
+from ladderlab.simulation.cpu.labels import SECRET
+from ladderlab.simulation.cpu.lanes import LANES
+from ladderlab.simulation.cpu.machine import Machine
+from ladderlab.simulation.cpu.program import Program
+from ladderlab.simulation.isa.microcode import C, N, V, Z
+from ladderlab.simulation.isa.msp430.decoder import DOUBLE, SP
+from ladderlab.simulation.isa.msp430.extended import MSP430X, MSP430X_LARGE
 
 ROM, LOW, HIGH = 0x8000, 0x2000, 0x5_4000
 RET, RETA = 0x4130, 0x0110

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from ladderlab.simulation import faults
-from ladderlab.simulation.labels import POINT, SECRET
-from ladderlab.simulation.lanes import LANES
-from ladderlab.simulation.machine import Machine
-from ladderlab.simulation.program import FRONT_ENDS, Program
+from ladderlab.simulation.cpu import faults
+from ladderlab.simulation.cpu.labels import POINT, SECRET
+from ladderlab.simulation.cpu.lanes import LANES
+from ladderlab.simulation.cpu.machine import Machine
+from ladderlab.simulation.cpu.program import FRONT_ENDS, Program
 
 PILOT = LANES - 1
 SECRETS, POINTS = np.random.default_rng(1).integers(0, 256, (2, LANES, 32), np.uint8)

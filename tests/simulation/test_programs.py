@@ -7,7 +7,7 @@ import pytest
 import unicorn
 from unicorn import arm_const
 
-from ladderlab.simulation.lanes import LANES
+from ladderlab.simulation.cpu.lanes import LANES
 
 SECRETS, POINTS = np.random.default_rng(2).integers(0, 256, (2, LANES, 256), np.uint8)
 LEVELS = "-O0", "-Os", "-O2", "-O3"

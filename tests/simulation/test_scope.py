@@ -3,7 +3,7 @@ import pydantic
 import pytest
 from scipy import stats
 
-from ladderlab.simulation.lanes import rows
+from ladderlab.simulation.cpu.lanes import rows
 from ladderlab.simulation.models import LeakageModel, ScopeModel
 from ladderlab.simulation.scope import Scope, alias_table
 

@@ -12,9 +12,9 @@ from unicorn import arm_const
 from ladderlab import InputError, TargetError
 from ladderlab.curves import scheme_named
 from ladderlab.curves.settings import Protection, Window
-from ladderlab.simulation.batches import some_runs
+from ladderlab.simulation.cpu.batches import some_runs
+from ladderlab.simulation.firmware.source import SimulatedFirmware
 from ladderlab.simulation.models import LeakageModel, ScopeModel
-from ladderlab.simulation.source import SimulatedFirmware
 from ladderlab.targets.firmware.build import build_image
 from ladderlab.targets.firmware.settings import pack_settings
 from ladderlab.tracesets.source import Inputs, TimingLeak, as_rows

@@ -18,13 +18,13 @@ import pytest
 import unicorn
 from unicorn import arm_const
 
-from ladderlab.simulation import thumb
-from ladderlab.simulation.faults import BadAccess, UnknownInstruction
-from ladderlab.simulation.labels import SECRET
-from ladderlab.simulation.lanes import LANES
-from ladderlab.simulation.machine import Machine
-from ladderlab.simulation.microcode import FLOATS, GE, C, Kind, N, Q, V, Z
-from ladderlab.simulation.program import FRONT_ENDS, Program
+from ladderlab.simulation.cpu.faults import BadAccess, UnknownInstruction
+from ladderlab.simulation.cpu.labels import SECRET
+from ladderlab.simulation.cpu.lanes import LANES
+from ladderlab.simulation.cpu.machine import Machine
+from ladderlab.simulation.cpu.program import FRONT_ENDS, Program
+from ladderlab.simulation.isa.microcode import FLOATS, GE, C, Kind, N, Q, V, Z
+from ladderlab.simulation.isa.thumb import decoder as thumb
 
 ROM, RAM, SIZE = 0x0800_0000, 0x2000_0000, 0x2400
 START, CHECKED = 0x1100, (0, 1, 2, LANES - 1)

@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ladderlab import InputError
-from ladderlab.tracesets import tables, traceset
+from ladderlab.tracesets import traceset
 from ladderlab.tracesets.files import open_traces
 from ladderlab.tracesets.groups import read_groups
+from ladderlab.tracesets.text import tables
 
 VOLTS = np.random.default_rng(1).integers(-2000, 2000, (3, 40)) / 1000
 TIMES = (np.arange(40) - 8) * 2e-6

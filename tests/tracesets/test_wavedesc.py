@@ -9,7 +9,7 @@ import pytest
 from ladderlab import InputError
 from ladderlab.acquisition.virtual.scopes.lecroy import VirtualLeCroy
 from ladderlab.acquisition.virtual.wiring import Faults
-from ladderlab.tracesets.wavedesc import read_descriptor, read_waveform
+from ladderlab.tracesets.formats.wavedesc import read_descriptor, read_waveform
 
 
 @pytest.fixture

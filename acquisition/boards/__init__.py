@@ -1,0 +1,1 @@
+"""Reaching a board, and running firmware or a design on it."""

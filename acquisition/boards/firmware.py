@@ -1,0 +1,162 @@
+"""Running firmware for the capture loop. Its times come from emulating the board's own image."""
+
+import math
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ladderlab.acquisition.bench import Bench
+from ladderlab.acquisition.boards.timing import (
+    IDLE_UNIT,
+    LEAD_UNITS,
+    Run,
+    Timing,
+    longest_window,
+    record_spans,
+)
+from ladderlab.curves.settings import Protection, Window
+from ladderlab.simulation.boards import EmulatedBoard
+from ladderlab.simulation.cpu.engine import Probe, Weights
+from ladderlab.simulation.cpu.lanes import rows
+from ladderlab.simulation.cpu.machine import NO_PROBE
+from ladderlab.simulation.cpu.mapping import map_samples
+from ladderlab.simulation.cpu.program import Program
+from ladderlab.simulation.isa.microcode import ONE, Kind
+from ladderlab.targets.firmware.board_image import BoardImage
+from ladderlab.targets.firmware.boards import Board
+from ladderlab.targets.firmware.client import Client
+from ladderlab.targets.firmware.settings import pack_settings
+from ladderlab.targets.firmware.simpleserial import BadReply
+from ladderlab.tracesets.samplemap import SampleMap
+
+_IDLING = ("port_window", "port_trigger", "idle")
+_TILE = 8192
+
+
+def configure(client: Client, settings: bytes, tail_units: int) -> None:
+    """Send the settings and the idle gaps, and read both back."""
+    client.configure(settings)
+    gaps = struct.pack("<2I", LEAD_UNITS, tail_units)
+    if client.link.ask("Q", data=gaps) != gaps:
+        raise client.link.distrust(BadReply("the board holds other idle gaps than were sent"))
+
+
+def cycles_of(program: Program, path: NDArray[np.uint32]) -> NDArray[np.uint8]:
+    """The modelled cycles of each executed instruction, given by its site."""
+    code = program.code[program.code["cycles"] > 0]  # each instruction's last micro-operation
+    own, refill, always = np.zeros((3, int(code["site"].max()) + 1), np.uint8)
+    own[code["site"]] = code["cycles"]
+    always[code["site"]] = (code["kind"] == Kind.BRANCH) & (code["c"] == ONE)
+    branches = program.code[program.code["kind"] == Kind.BRANCH]
+    refill[branches["site"]] = branches["size"]
+    taken = always[path]
+    taken[:-1] |= path[1:] != path[:-1] + 1  # a block's sites are numbered in order
+    cycles: NDArray[np.uint8] = own[path] + refill[path] * taken
+    return cycles
+
+
+@dataclass(frozen=True)
+class FirmwareOperation:
+    """What a board is asked to run. `pilot` is one valid input."""
+
+    image: BoardImage
+    protection: Protection
+    window: Window
+    pilot: Run
+
+    @property
+    def board(self) -> Board:
+        return self.image.board
+
+    @property
+    def settings(self) -> bytes:
+        return pack_settings(self.image.scheme, self.protection, self.window)
+
+    def _emulate(self, board: EmulatedBoard) -> tuple[float, float, int]:
+        client = Client(board)
+        configure(client, self.settings, 0)
+        began = board.seconds
+        client.load(*self.pilot)
+        loaded = board.seconds
+        client.start()
+        size = len(client.finish(math.inf))
+        return board.seconds - loaded, loaded - began, size
+
+    def timing(self) -> Timing:
+        board, edges = EmulatedBoard.of(self.image), []
+        board.on_trigger = lambda high: edges.append(int(board.machine.cursor["cycles"]))
+        times = self._emulate(board)
+        return Timing(edges[1] - edges[0], *times)
+
+    def longest_window(self, timing: Timing, cycles: float, margin: float) -> Window | None:
+        """The most steps from the window's first whose record has at most this many cycles."""
+
+        def fits(window: Window) -> bool:
+            if window.region == "ladder":  # its steps are equally long
+                count, steps = window.last - window.first, self.window.last - self.window.first
+                pulse = timing.pulse * count // steps + 2 * IDLE_UNIT * LEAD_UNITS
+                return timing._replace(pulse=pulse).record_cycles(margin) <= cycles
+            return replace(self, window=window).timing().record_cycles(margin) <= cycles
+
+        return longest_window(self.window, fits)
+
+    def sample_map(self, samples: int, samples_per_cycle: float) -> SampleMap:
+        """The simulation's map, stretched over a record that starts at the rising edge."""
+        board, tiles = EmulatedBoard.of(self.image), []
+        machine = board.machine
+        probe = Probe(rows(_TILE), np.zeros(_TILE, np.uint32), Weights(0, 0, 0, 0, 0, 0))
+
+        def empty() -> None:
+            tiles.append(probe.sites[: machine.cursor["samples"]].copy())
+            machine.cursor["samples"] = 0
+
+        def trigger(high: bool) -> None:
+            machine.probe = probe if high else NO_PROBE
+            empty()
+
+        machine.on_full, board.on_trigger = empty, trigger
+        self._emulate(board)
+        path = np.concatenate(tiles)
+        whole = map_samples(self.image, machine.program, path, self.window)
+        ends = np.cumsum(cycles_of(machine.program, path), dtype=np.int64)
+        idling = np.array([site.function in _IDLING for site in whole.sites])
+        first = int(idling[whole.site_index].argmin())
+        timed = (s._replace(start=int(ends[max(s.start, first) - 1])) for s in whole.spans)
+        spans = record_spans(timed, int(ends[-1]), samples, samples_per_cycle)
+        cycles = (np.arange(samples) / samples_per_cycle).astype(np.int64)
+        running = np.searchsorted(ends, cycles, side="right")
+        running[running >= len(path)] = first // 2  # the tail is the gap's loop again
+        return SampleMap(spans, whole.sites, whole.site_index[running])
+
+
+class FirmwareDriver:
+    reset_hint = "With [board] reset, a hung board is reset"
+
+    def __init__(self, bench: Bench, operation: FirmwareOperation) -> None:
+        self._bench, self._operation, image = bench, operation, operation.image
+        self.timing, self.margin = operation.timing(), bench.config.capture.margin
+        self.slowness = bench.port.slowness
+        self.provenance: Mapping[str, Any] = {
+            "image_sha256": image.sha256,
+            "compiler": image.compiler,
+        }
+
+    def synchronize(self) -> None:
+        self._bench.client.link.synchronize()
+
+    def reset(self) -> bool:
+        return self._bench.port.reset()
+
+    def verify(self) -> None:
+        self._bench.verify(self._operation.image)
+
+    def configure(self) -> None:
+        tail = self.timing.tail_units(self.margin)
+        configure(self._bench.client, self._operation.settings, tail)
+
+    def exchange(self, run: Run, timeout: float) -> bytes:
+        return self._bench.client.exchange(*run, timeout)

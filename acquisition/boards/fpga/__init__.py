@@ -1,0 +1,1 @@
+"""FPGA boards: their bridges, loading a bitstream, and running a design."""

@@ -1,0 +1,90 @@
+"""Getting a design onto an FPGA board, or saying how to."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ladderlab import InputError, TargetError
+from ladderlab.acquisition.bench import Bench
+from ladderlab.acquisition.boards.fpga.operation import verify
+from ladderlab.targets.firmware.client import WrongFirmware
+from ladderlab.targets.firmware.simpleserial import LinkError, Silence
+from ladderlab.targets.fpga.boards import vivado
+from ladderlab.targets.fpga.boards.build import build, makes_bitstream
+from ladderlab.targets.fpga.boards.catalogue import FpgaBoard
+
+if TYPE_CHECKING:
+    from ladderlab.targets.fpga.design import Design
+
+SYNC_WORDS = {"ice40": "7eaa997e", "ecp5": "ffffbdb3", "xc7": "aa995566"}
+_LOADERS = {"ice40": "a ChipWhisperer", "ecp5": "openFPGALoader", "xc7": "a Husky"}
+_LARGEST_BITSTREAM = 1 << 24
+
+
+def read_bitstream(path: Path, board: FpgaBoard) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_BITSTREAM + 1)
+    except OSError as error:
+        raise InputError(f"[board] bitstream: cannot read {path}: {error.strerror}") from None
+    if len(data) > _LARGEST_BITSTREAM or bytes.fromhex(SYNC_WORDS[board.family]) not in data[:4096]:
+        raise InputError(f"[board] bitstream: {path} is no bitstream for the {board.name}")
+    return data
+
+
+def bitstream_for(
+    bench: Bench, design: "Design", board: FpgaBoard, note: Callable[[str], None] = lambda _: None
+) -> bytes | None:
+    """What to load, unless the bench forbids that or nothing here can make and load it."""
+    if bench.virtual:
+        return bench.virtual.fpga(board).bitstream_of(design, note)
+    loads = bench.fpga(board).loads
+    if path := bench.config.board.bitstream:
+        if not loads:  # the digest could not tell it from another placement of the same design
+            raise InputError(
+                f"[board] bitstream: nothing here can load the {board.name}, which takes "
+                f"{_LOADERS[board.family]}. Load it by hand, and remove the key"
+            )
+        return read_bitstream(Path(path), board)
+    if not (loads and bench.config.board.flash and makes_bitstream(board)):
+        return None
+    built = build(design, board, note)
+    return (built.folder / str(built.image)).read_bytes()
+
+
+def load_advice(design: "Design", board: FpgaBoard) -> str:
+    scheme, variety = design.scheme.name, design.variety
+    options = {key: getattr(variety, key) for key in ("multipliers", "architecture", "width")}
+    options["cores"] = variety.cores > 1 and variety.cores
+    core = "".join(f" --core {key}={value}" for key, value in options.items() if value)
+    folder = f"build/{scheme}-{board.name}"
+    steps = [
+        f"ladderlab build {scheme} --on {variety.target}{core} --board {board.name} --out {folder}"
+    ]
+    if not makes_bitstream(board):
+        steps.append(f"in {folder}, on a computer with Vivado: {vivado.COMMAND}")
+    steps.append(board.loader.format(file=f"{folder}/{scheme}-{board.name}{board.suffix}"))
+    if board.family == "xc7":
+        steps[-1] += "\n  or name that file in [board] bitstream"
+    return "\n  ".join(["To load it:", *steps])
+
+
+def install(
+    bench: Bench, design: "Design", board: FpgaBoard, note: Callable[[str], None] = lambda _: None
+) -> None:
+    """Load `design` if anything here can, whatever the FPGA holds, and check that it has it."""
+    port = bench.fpga(board)
+    if bench.installed == (board.name, design.digest):
+        return
+    bench.installed = bench.user = None
+    if bitstream := bitstream_for(bench, design, board, note):
+        port.load(bitstream)
+    for attempt in range(3):
+        try:
+            verify(port, design)
+        except (LinkError, WrongFirmware) as error:
+            if attempt == 2 or isinstance(error, Silence | WrongFirmware):
+                raise TargetError(f"{error}. {load_advice(design, board)}") from error
+        else:
+            break
+    bench.installed = board.name, design.digest

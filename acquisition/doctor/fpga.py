@@ -1,0 +1,70 @@
+"""Trying an FPGA board. Its design is loaded as for a run, which writes no flash."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from ladderlab.acquisition.bench import Bench
+from ladderlab.acquisition.boards.fpga.loading import bitstream_for, load_advice
+from ladderlab.acquisition.boards.fpga.operation import verify
+from ladderlab.acquisition.boards.fpga.ports import FpgaPort, SerialFpga
+from ladderlab.acquisition.doctor.instruments import (
+    FAILURES,
+    Finding,
+    Overheard,
+    problem,
+    unanswered,
+    unopened,
+)
+from ladderlab.targets.firmware.client import WrongFirmware
+from ladderlab.targets.firmware.simpleserial import LinkError
+from ladderlab.targets.fpga.boards.catalogue import FpgaBoard
+
+if TYPE_CHECKING:
+    from ladderlab.targets.fpga.design import Design
+
+
+def check_fpga(bench: Bench, design: "Design", board: FpgaBoard) -> Iterator[Finding]:
+    """The board can be used unless one of the findings is a problem."""
+    try:
+        port = bench.fpga(board)
+    except FAILURES as error:
+        yield unopened("board", bench.config.board.port, error)
+        return
+    try:
+        bitstream = bitstream_for(bench, design, board)
+    except FAILURES as error:
+        yield problem("image", "no_image", error)
+        return
+    try:
+        if bitstream:
+            port.load(bitstream)
+    except FAILURES as error:
+        yield problem("board", "not_loaded", error)
+        return
+    advice = "" if bitstream else load_advice(design, board)
+    if silence := _greet(bench, port, advice):
+        yield silence
+        return
+    yield Finding("board", "ok", f"{board.name} answers" + ", once loaded" * bool(bitstream))
+    try:
+        verify(port, design)
+    except WrongFirmware as error:
+        remedy = (
+            advice or "Name the campaign that [board] bitstream was built for, or build it anew"
+        )
+        yield problem("image", "wrong_image", error, remedy)
+    except FAILURES as error:
+        yield problem("image", "unreliable", error, "Check the board's cable and supply")
+    else:
+        yield Finding("image", "ok", f"this release's {design.name}, by its digest")
+
+
+def _greet(bench: Bench, port: FpgaPort, advice: str) -> Finding | None:
+    board, line = port.board, None
+    if isinstance(port, SerialFpga):
+        port = SerialFpga(board, line := Overheard(port.link.stream), port.link.timeout)
+    try:
+        port.synchronize()
+    except LinkError as error:
+        return unanswered(bench, board, line, error, advice)
+    return None

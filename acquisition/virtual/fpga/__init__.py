@@ -1,0 +1,1 @@
+"""The twins of the FPGA boards, which simulate their RTL."""

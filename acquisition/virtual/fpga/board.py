@@ -1,0 +1,212 @@
+"""An FPGA board on the virtual bench: its RTL, with a probe on it and faults to inject."""
+
+from collections.abc import Callable
+from pathlib import Path
+from random import Random
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ladderlab.acquisition.boards.fpga.cw305 import Cw305Port
+from ladderlab.acquisition.boards.fpga.loading import SYNC_WORDS
+from ladderlab.acquisition.boards.fpga.operation import client_of
+from ladderlab.acquisition.boards.fpga.ports import SerialFpga
+from ladderlab.acquisition.boards.fpga.ss2 import Ss2Link
+from ladderlab.acquisition.boards.ports import Unplugged
+from ladderlab.acquisition.config import BAUD_TOLERANCE, VirtualConfig
+from ladderlab.acquisition.virtual.fpga.pins import SerialPins, UsbPins, model_of
+from ladderlab.acquisition.virtual.probe import CENTRE, ProbePulse
+from ladderlab.acquisition.virtual.wiring import Cables, Faults, NoisyLine
+from ladderlab.curves.settings import Protection, Window
+from ladderlab.simulation.rtl.simulator import Words
+from ladderlab.targets.fpga.boards.catalogue import FpgaBoard
+from ladderlab.targets.fpga.registers import BYTE_BITS, Register
+
+if TYPE_CHECKING:
+    from ladderlab.targets.fpga.design import Design
+
+
+class VirtualFpga:
+    """Blank until it is configured. `coupling` says how well the probe sees it just now."""
+
+    def __init__(
+        self,
+        board: FpgaBoard,
+        model: VirtualConfig,
+        cables: Cables,
+        faults: Faults,
+        coupling: Callable[[], float] = lambda: 1.0,
+        quick: bool = True,
+    ) -> None:
+        self.kind, self.faults = board, faults
+        self._model, self._cables, self._coupling, self._quick = model, cables, coupling, quick
+        self._rng = Random(model.seed)
+        self._designs: dict[bytes, tuple[Path, float]] = {}  # by bitstream: a model and its scale
+        self._scale = 1.0
+        self.pins: SerialPins | UsbPins | None = None
+        self.unplugged = self.repeated = False
+        self.line = NoisyLine(self._rng)
+
+    def bitstream_of(self, design: "Design", note: Callable[[str], None] = lambda _: None) -> bytes:
+        """Bytes that stand for a design's bitstream, which is not built for a twin."""
+        from ladderlab.targets.fpga.gateware.core import Core
+
+        bitstream = bytes.fromhex(SYNC_WORDS[self.kind.family]) + design.digest
+        if bitstream not in self._designs:
+            library = model_of(
+                design.digest.hex(),
+                lambda: Core(design),
+                design.readable,
+                serial=bool(self.kind.bit_cycles),
+                notify=lambda: note(f"Compiling the RTL of {design.name} on the {self.kind.name}"),
+            )
+            peak = _busiest_cycle(self._pins_of(library, quick=True), design)
+            self._designs[bitstream] = library, 2 * CENTRE / peak
+        return bitstream
+
+    def _pins_of(self, library: Path, quick: bool) -> SerialPins | UsbPins:
+        if self.kind.bit_cycles:
+            return SerialPins(library, self.kind.clock_hz, self.kind.bit_cycles, quick)
+        return UsbPins(library, self.kind.clock_hz, quick)
+
+    def configure(self, data: bytes) -> bool:
+        """Returns the DONE pin."""
+        self.pins = None
+        for bitstream, (library, scale) in self._designs.items():
+            if bitstream in data:
+                self.pins, self._scale = self._pins_of(library, self._quick), scale
+                self.pins.on_pulse = self._pulse
+        return self.pins is not None
+
+    def _pulse(self, high: int, toggles: Words) -> None:
+        levels = toggles.astype(np.float32) * self._scale
+        clock = self.kind.clock_hz / self._model.pace
+        pulse = ProbePulse(
+            seconds=high / clock,
+            levels=levels,
+            idle=float(levels[:256].mean()),
+            clock_hz=clock,
+            coupling=self._coupling(),
+            offset=self._model.class_offset * self.repeated,
+            model=self._model,
+            seed=self._rng.getrandbits(64),
+        )
+        self._cables.scope(pulse)
+        if self.faults.strikes("serial_error"):
+            self.line.spoil()
+        self.unplugged = self.faults.strikes("unplug")
+        if self.faults.strikes("hang") or self.unplugged:  # its configuration is gone
+            self.pins = None
+
+
+class _Bus:
+    """A Link straight to the CW305's pins."""
+
+    def __init__(self, pins: UsbPins) -> None:
+        self._pins, pins.pll_clock = pins, True
+
+    def read(self, register: int, size: int) -> bytes:
+        self._pins.idle(1 << 30)
+        return self._pins.read(register << BYTE_BITS, size)
+
+    def write(self, register: int, data: bytes) -> None:
+        self._pins.idle(1 << 30)
+        self._pins.write(register << BYTE_BITS, data)
+
+
+def _busiest_cycle(pins: SerialPins | UsbPins, design: "Design") -> int:
+    """Its toggles in two ladder steps. Cores differ a hundredfold, and one probe serves all."""
+    client = client_of(Ss2Link(pins) if isinstance(pins, SerialPins) else _Bus(pins), design)
+    scheme, rpc, rng, peaks = design.scheme, Protection(frozenset({"rpc"})), Random(0), []
+    pins.on_pulse = lambda high, toggles: peaks.append(int(toggles[:high].max()))
+    client.configure(rpc, Window("ladder", 0, 2))
+    client.load(scheme.sample_secret(rng), scheme.base_point, scheme.sample_randomness(rng, rpc))
+    client.start()
+    pins.idle(1 << 30)
+    return peaks[0]
+
+
+class Uart:
+    """The serial line of a VirtualFpga, as a Stream or behind a ChipWhisperer's twin."""
+
+    def __init__(self, fpga: VirtualFpga, baud: int | None = None) -> None:
+        self.fpga = fpga
+        self.timeout: float | None = 1.0
+        self._in_tune = abs((baud or fpga.kind.baud) / fpga.kind.baud - 1) <= BAUD_TOLERANCE
+
+    def _pins(self) -> SerialPins | None:
+        if self.fpga.unplugged:
+            self.fpga.unplugged = False
+            raise Unplugged("the virtual board's cable was pulled")
+        return self.fpga.pins if self._in_tune and isinstance(self.fpga.pins, SerialPins) else None
+
+    def write(self, data: bytes, /) -> None:
+        if pins := self._pins():
+            pins.write(self.fpga.line.carried(data))
+
+    def read(self, size: int, /) -> bytes:
+        if not (pins := self._pins()):
+            return b""
+        pins.timeout = self.timeout
+        return self.fpga.line.carried(pins.read(size))
+
+    def run(self, seconds: float) -> None:
+        if pins := self._pins():
+            pins.run(seconds)
+
+    @property
+    def in_waiting(self) -> int:
+        return pins.in_waiting if (pins := self._pins()) else 0
+
+
+class _Meddler:
+    """The faults of a twin that depend on what its registers mean."""
+
+    def __init__(self, fpga: VirtualFpga) -> None:
+        self._fpga, self._inputs = fpga, b""
+        self._recent: list[bytes] = []
+
+    def written(self, register: int, data: bytes) -> None:
+        if register == Register.GO:  # the board knows no classes, but only one repeats
+            self._fpga.repeated = self._inputs in self._recent
+            self._recent, self._inputs = [*self._recent[-63:], self._inputs], b""
+        elif register in (Register.SCALAR, Register.OPERAND):
+            self._inputs += data
+
+    def result(self, register: int, data: bytes) -> bytes:
+        wrong = register == Register.RESULT and self._fpga.faults.strikes("wrong_output")
+        return bytes([data[0] ^ wrong]) + data[1:]
+
+
+class VirtualSerialPort(SerialFpga):
+    def __init__(self, fpga: VirtualFpga, baud: int | None, timeout: float) -> None:
+        self._uart, self._meddler = Uart(fpga, baud), _Meddler(fpga)
+        super().__init__(fpga.kind, self._uart, timeout)
+
+    def read(self, register: int, size: int) -> bytes:
+        return self._meddler.result(register, super().read(register, size))
+
+    def write(self, register: int, data: bytes) -> None:
+        self._meddler.written(register, data)
+        super().write(register, data)
+
+    def _wait(self, seconds: float) -> None:
+        self._uart.run(seconds)
+
+    def _load(self, bitstream: bytes) -> None:
+        self._uart.fpga.configure(bitstream)
+
+
+class VirtualCw305Port(Cw305Port):
+    """The real driver and library, above the twin in cw305.py."""
+
+    def __init__(self, fpga: VirtualFpga, serial_number: str, header: bool, timeout: float) -> None:
+        self._meddler = _Meddler(fpga)
+        super().__init__(fpga.kind, serial_number, header, timeout)
+
+    def read(self, register: int, size: int) -> bytes:
+        return self._meddler.result(register, super().read(register, size))
+
+    def write(self, register: int, data: bytes) -> None:
+        self._meddler.written(register, data)
+        super().write(register, data)

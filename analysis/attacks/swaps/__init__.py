@@ -1,0 +1,181 @@
+"""What the attacks on the conditional swap share: steps as rows, and the choice of a reading."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ladderlab import InputError
+from ladderlab.analysis.attacks.options import Options
+from ladderlab.analysis.attacks.result import Guess, digits
+from ladderlab.analysis.attacks.search import conclude, default_budget
+from ladderlab.analysis.attacks.swaps.align import aligned
+from ladderlab.analysis.attacks.swaps.model import Scores, Steps
+from ladderlab.analysis.attacks.swaps.readings import Kind, Reading
+from ladderlab.analysis.attacks.swaps.splits import FEWEST_STEPS
+from ladderlab.analysis.attacks.view import View
+
+_LISTED_POINTS = 8
+_LISTED_READINGS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where a file's ladder steps lie."""
+
+    view: View
+    first_step: int
+    steps: int
+    samples: int  # of each step
+    starts: NDArray[np.intp] | None = None  # None if rows are steps
+    in_swap: NDArray[np.bool_] | None = None  # a step's samples, where the map names operations
+
+    @classmethod
+    def of(cls, view: View) -> "Layout":
+        if view.rows_are_steps:
+            return cls(view, 0, view.traces, view.trace_set.samples)
+        if view.sample_map is None:
+            raise InputError(
+                f"{view.name} lacks a sample map that marks the ladder's steps: give "
+                "--rows-are-steps if each row is one step, or find them with --preprocess segment"
+            )
+        steps, spans = view.steps, view.sample_map.spans
+        # The trigger lengthens the first step, so a step counts from its first operation.
+        named = {span.step: span.start for span in reversed(spans) if span.operation}
+        starts = np.array([named.get(number, part.start) for number, part in steps.items()])
+        lengths = np.diff(starts, append=view.trace_set.samples)
+        samples, in_swap = int(np.median(lengths[:-1] if len(steps) > 1 else lengths)), None
+        if any(span.operation == "swap" for span in spans):
+            sizes = np.diff(view.sample_map.span_starts(), append=view.trace_set.samples)
+            # Gateware fetches the next bit as "key", and a cycle without a name may still hold it.
+            names = ("swap", "key", None) if view.gateware else ("swap",)
+            marks = np.repeat([span.operation in names for span in spans], sizes)
+            in_swap = marks.take(starts[0] + np.arange(samples), mode="clip")
+        return cls(view, next(iter(steps)), len(steps), samples, starts, in_swap)
+
+    def require_steps(self, method: str) -> None:
+        if self.steps < FEWEST_STEPS:
+            raise InputError(
+                f"{method} compares at least {FEWEST_STEPS} ladder steps, and {self.view.name} "
+                f"has {self.steps}"
+            )
+
+    def runs(self, limit: int | None = None, like: Steps | None = None) -> Iterator[Steps]:
+        """Each run's steps, aligned with the mean step `like`, or else with the first run's.
+
+        `limit` counts the file's rows.
+        """
+        for steps in self._cut(limit):
+            if not np.isfinite(steps).all():
+                raise InputError(f"{self.view.name} has samples that are NaN or infinite")
+            steps = aligned(steps, like)
+            like = steps.mean(axis=0) if like is None else like
+            yield steps
+
+    def first_run(self, like: Steps | None = None) -> Steps:
+        return next(self.runs(None if self.starts is None else 1, like))
+
+    def _cut(self, limit: int | None) -> Iterator[Steps]:
+        if self.starts is None:
+            yield _single(np.concatenate(list(self.view.batches(limit))))
+            return
+        for batch in self.view.batches(limit):
+            for trace in batch:
+                if (missing := self.starts[-1] + self.samples - len(trace)) > 0:
+                    trace = np.pad(trace, (0, missing), "edge")
+                windows = np.lib.stride_tricks.sliding_window_view(trace, self.samples)
+                yield _single(windows[self.starts])
+
+    def describe(self, points: NDArray[np.intp]) -> list[dict[str, Any]]:
+        """The first few of a step's samples, with what the map knows of them."""
+        places = []
+        for point in points[:_LISTED_POINTS].tolist():
+            known: dict[str, Any] = {}
+            if self.starts is not None and self.view.sample_map is not None:
+                known = self.view.sample_map.locate(int(self.starts[0]) + point)
+            places.append(
+                {"sample": point} | {k: v for k, v in known.items() if k not in ("region", "step")}
+            )
+        return places
+
+
+def _single(steps: NDArray[Any]) -> Steps:
+    with np.errstate(over="ignore"):
+        return steps.astype(np.float32)
+
+
+def is_masked(view: View) -> bool | None:
+    """None where the file does not state its design."""
+    return "masked-swap" in view.protection if "protection" in view.facts else None
+
+
+def guess_from(
+    posterior: Scores,
+    kind: Kind,
+    layout: Layout,
+    *,
+    traces: int = 1,
+    complemented: bool,
+    failure: str | None,
+    details: Mapping[str, Any],
+) -> Guess:
+    if layout.view.gateware and layout.starts is not None and layout.first_step == 0:
+        # The ladder's first step swaps the identity, and no step before it fills the pipeline.
+        posterior = np.r_[posterior[:1].clip(0.4, 0.6), posterior[1:]]
+    return Guess(
+        kind,
+        (posterior > 0.5).astype(int).tolist(),
+        np.maximum(posterior, 1 - posterior).tolist(),
+        traces,
+        layout.first_step,
+        complemented,
+        failure=failure,
+        details=details,
+    )
+
+
+def choose(
+    searches: Iterable[Sequence[Reading]],
+    layout: Layout,
+    options: Options,
+    traces: int = 1,
+) -> Guess:
+    """The reading that gives the public key or, if none does, the first believable one.
+
+    Each search is made only if those before it leave a doubt.
+    """
+
+    def guess(reading: Reading, readings: Sequence[Reading], failure: str | None) -> Guess:
+        others = [r for r in readings if r is not reading and r.doubt is None]
+        found = {
+            "shares": len(reading.splits),
+            "separation": [round(split.separation, 2) for split in reading.splits],
+            "points": [layout.describe(split.points) for split in reading.splits],
+            "other_readings": [digits(r.labels) for r in others[:_LISTED_READINGS]],
+        }
+        return guess_from(
+            reading.posterior,
+            reading.kind,
+            layout,
+            traces=traces,
+            complemented=True,
+            failure=failure,
+            details=found,
+        )
+
+    view, firsts = layout.view, []
+    for readings in searches:
+        firsts.append(guess(readings[0], readings, readings[0].doubt))
+        checked = False
+        for reading in readings if view.public_key else ():
+            budget = max(2, (options.search or default_budget(view.scheme)) // 32)
+            result = conclude("", view, guess(reading, readings, None), budget)
+            if result.status == "recovered":
+                return result.guess
+            if not (checked := result.status == "failed"):
+                break
+        if not checked and firsts[-1].failure is None:
+            break
+    return min(firsts, key=lambda first: first.failure is not None)

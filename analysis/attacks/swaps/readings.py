@@ -1,0 +1,155 @@
+"""What the splits of a trace's steps may mean, likeliest first.
+
+A step has more two-valued things than its swap: carries, the loop's counter, branches, the scalar
+bit itself, and under `masked-swap` the two shares of the swap.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from math import sqrt
+from typing import Literal
+
+import numpy as np
+from scipy import fft
+
+from ladderlab.analysis.attacks.swaps.model import Labels, Scores, Steps
+from ladderlab.analysis.attacks.swaps.splits import Split, agreement
+
+Kind = Literal["bits", "swaps"]
+
+_CONSIDERED = 6  # splits
+_LAGS = 32
+_START = 16  # steps; leading zeros keep the identity, with its zeros, in the ladder
+_TWINS = 0.9  # the likeness of two runs of one routine
+_KNOWN_TWINS = 0.6  # enough where the design says that there are two
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    kind: Kind
+    splits: tuple[Split, ...]  # one, or the two shares
+    doubt: str | None = None  # why only the public key could make it believable
+
+    @property
+    def posterior(self) -> Scores:
+        return combined([split.posterior for split in self.splits])
+
+    @property
+    def labels(self) -> Labels:
+        return self.posterior > 0.5
+
+
+def combined(shares: Sequence[Scores]) -> Scores:
+    """The chance that the XOR of independent bits is 1, by the piling-up lemma."""
+    return np.asarray((1 - np.prod([1 - 2 * share for share in shares], axis=0)) / 2)
+
+
+def changes(labels: Labels) -> Labels:
+    """The swaps that these bits cause, from the second step on."""
+    return labels[1:] ^ labels[:-1]
+
+
+def _alike(a: Labels, b: Labels) -> bool:
+    """Equal or complementary, but for a few errors where there are steps enough to tell."""
+    return agreement(a, b) >= min(1.0, max(0.9, 0.5 + 2.2 / sqrt(len(a))))
+
+
+def objection(split: Split) -> str | None:
+    """Why a split is hardly a key."""
+    labels = split.labels
+    if not split.clear:
+        return "the steps do not fall into two clusters"
+    if min(labels.mean(), 1 - labels.mean()) < min(0.2, 0.5 - 1.3 / sqrt(len(labels))):
+        return "the only clusters are too unequal in size to be a key's"
+    flips, lags = changes(labels), range(2, min(_LAGS, len(labels) // 4) + 1)
+    if not flips[min(_START, len(labels) // 2) :].any():
+        return "the only clusters set the first steps apart, whose points are still special"
+    # A key of a few long runs also resembles itself a little later, but no better than at lag 1.
+    repeats = any(
+        _alike(labels[lag:], labels[:-lag])
+        and agreement(labels[lag:], labels[:-lag]) > 1 - flips.mean()
+        for lag in lags
+    )
+    if flips.mean() > 0.95 or (repeats and flips.sum() >= 4):
+        return "the only clusters repeat with the step's number, as a counter's bits do"
+    return None
+
+
+def _is_delay(split: Split, steps: Steps) -> bool:
+    """Whether one class is the other one, but later: a branch, which a swap is not."""
+    points = split.points[np.abs(split.shape[split.points]) > 0.7]
+    if len(points) < 8:
+        return False
+    means = [steps[split.labels == side].mean(axis=0) for side in (False, True)]
+    apart = float(np.abs(means[0] - means[1])[points].mean())
+    for early, late in (means, means[::-1]):
+        for lag in range(1, _LAGS + 1):
+            if np.abs(late[points] - early[np.maximum(points - lag, 0)]).mean() < apart / 2:
+                return True
+    return False
+
+
+def ranked(splits: Sequence[Split], steps: Steps) -> list[Split]:
+    """The few that are most like a swap, which moves whole points and so shows in many samples."""
+
+    def rank(split: Split) -> tuple[bool, bool, bool, float]:
+        drifts = bool(changes(split.labels).mean() < 0.1)
+        objected = objection(split) is not None
+        return objected, not objected and _is_delay(split, steps), drifts, -split.extent
+
+    return sorted(splits, key=rank)[:_CONSIDERED]
+
+
+def likeness(a: Split, b: Split) -> float:
+    """1 if the two leave the same mark on a step, one after the other; 0 if nothing alike."""
+    if any(_alike(x.labels[1:], y.labels[:-1]) for x, y in ((a, b), (b, a))):
+        return 0.0  # one bit, seen again in the next step
+    first, second = _mark(a), _mark(b)
+    size = fft.next_fast_len(len(first) + len(second), real=True)
+    overlap = fft.irfft(fft.rfft(first, size) * fft.rfft(second, size).conj(), size)
+    return float(2 * np.abs(overlap).max() / (first @ first + second @ second))
+
+
+def _mark(split: Split) -> Scores:
+    """Cubes keep the sign, and drown the chance correlations of the other samples."""
+    mark = np.zeros(len(split.shape))
+    mark[split.points] = split.shape[split.points] ** 3
+    return mark[split.points.min() : split.points.max() + 1]
+
+
+def readings(splits: Sequence[Split], masked: bool | None, lone: Kind = "swaps") -> list[Reading]:
+    """Of ranked splits. `masked` is None if the design is not known.
+
+    `lone` is what a split is taken for when no other one shows whether it is bits or swaps.
+    """
+    sound = [split for split in splits if objection(split) is None]
+    pairs = list(combinations(sound, 2)) if masked is not False else []
+    # Carries have twins too, wherever one routine runs twice. So rank counts before likeness.
+    twins = [
+        Reading("swaps", pair)
+        for pair in pairs
+        if (masked or pair[0] is sound[0])
+        and likeness(*pair) > (_KNOWN_TWINS if masked else _TWINS)
+    ]
+    one_share = "only one share of the masked swap shows" if masked else None
+    singles = [Reading(lone, (split,), objection(split) or one_share) for split in splits]
+    unlikely = "no reading of the clusters fits a ladder"
+    others = [Reading("swaps", pair, unlikely) for pair in pairs]
+    other: Kind = "bits" if lone == "swaps" else "swaps"
+    turned = [Reading(other, (split,), unlikely) for split in sound]
+    confirmed = _confirmed([*twins, *singles[: len(sound)], *others], sound)
+    found: dict[object, Reading] = {}
+    for reading in (*confirmed, *twins, *singles, *turned, *others):
+        found.setdefault((reading.kind, reading.splits), reading)
+    return list(found.values())
+
+
+def _confirmed(candidates: Sequence[Reading], splits: Sequence[Split]) -> Iterator[Reading]:
+    """Those that are the changes of another split, which must then be the scalar's bits."""
+    for reading in candidates:
+        swaps = reading.labels
+        for bits in (split for split in splits if split not in reading.splits):
+            # A step may show its own bit, or still the one before.
+            if any(_alike(changes(bits.labels), part) for part in (swaps[1:], swaps[:-1])):
+                yield Reading("swaps", reading.splits)

@@ -1,0 +1,228 @@
+"""Every way in which ladder steps fall into two clusters, found with no labels.
+
+Seeds come from single samples and from windows of samples. Each is then refined, by turns, into
+labels and the discriminant of those labels.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import log, sqrt
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from ladderlab.analysis.attacks.swaps.model import (
+    Classes,
+    Labels,
+    Scores,
+    Steps,
+    best_cuts,
+    correlations,
+    discriminant,
+    fit_classes,
+    significant_correlation,
+    standardize,
+    valley,
+)
+
+FEWEST_STEPS = 12
+_SEEDS = 16
+_ROUNDS = 8
+_CHUNK = 1 << 21  # values at a time
+_WINDOWS = (8, 32)  # samples
+_COMPONENTS = 6
+_TONE = 6  # no sinusoid's two modes are so many σ apart
+_RIPPLE_SAMPLES = 16
+_ALIKE = 0.75  # of two splits that agree on more steps, the weaker is a blurred copy
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    posterior: Scores  # of class 1, at each step
+    separation: float  # Cohen's d
+    evidence: float
+    clear: bool  # two clusters, and not just the best that a search finds in noise
+    shape: Scores  # each sample's correlation with the labels
+
+    @property
+    def labels(self) -> Labels:
+        return self.posterior > 0.5
+
+    @cached_property
+    def points(self) -> NDArray[np.intp]:
+        """The samples that follow the labels beyond chance, strongest first."""
+        r = np.abs(self.shape)
+        limit = significant_correlation(len(self.posterior), int(np.count_nonzero(r)) or 1, 0.05)
+        count = np.count_nonzero(r > limit)
+        return np.argsort(-r)[: max(1, int(count))]
+
+    @property
+    def extent(self) -> float:
+        """How many samples' worth of variance the split explains."""
+        return float(np.sum(self.shape[self.points] ** 2))
+
+
+class _Fit(NamedTuple):
+    clear: bool
+    evidence: float
+    scores: Scores
+    classes: Classes
+
+
+def needed_evidence(steps: int, samples: int, freedom: int) -> float:
+    """More than the search finds in noise, when it may choose `freedom` weights.
+
+    The constants bound what it found in Gaussian, flat and correlated noise of 12 to 1,000 steps.
+    They take classes about 4σ apart in 255 steps, and 15σ to 20σ in 16.
+    docs/swap-attacks.md has the rate of false answers.
+    """
+    return 8 + 1.5 * log(samples) + min(4 * (freedom - 1), max(0.0, 2.8 * sqrt(steps) - 10))
+
+
+def agreement(a: Labels, b: Labels) -> float:
+    """The share of equal labels, or of unequal ones if that is larger."""
+    return abs(float(np.mean(a == b)) - 0.5) + 0.5
+
+
+def find_splits(steps: Steps) -> list[Split]:
+    """Distinct splits, by falling evidence. Those that are not `clear` come too.
+
+    Constant samples are ignored, so zeroing a sample takes it out of the search.
+    """
+    live = np.flatnonzero(np.ptp(steps, axis=0))
+    if len(live) == 0:
+        return [Split(np.full(len(steps), 0.5), 0.0, 0.0, False, np.zeros(steps.shape[1]))]
+    samples, steps = steps.shape[1], _tamed(steps.take(live, axis=1))
+    found = [_refined(steps, *seed) for seed in _seeds(steps)]
+    found.sort(key=lambda split: (split.clear, split.evidence), reverse=True)
+    splits: list[Split] = []
+    alike = max(_ALIKE, 0.5 + 1.7 / sqrt(len(steps)))  # few steps agree by chance
+    for split in found:
+        if all(agreement(split.labels, other.labels) < alike for other in splits):
+            shape = np.zeros(samples)
+            shape[live] = split.shape
+            splits.append(replace(split, shape=shape))
+    return splits
+
+
+def _tamed(steps: Steps) -> Steps:
+    """A standardized copy, without the clusters that ADC codes and glitches would make."""
+    gaps = np.diff(np.unique(steps[:, :: max(1, steps.size // _CHUNK)]))
+    code = float(gaps.min()) if len(gaps) > 1 else 0.0
+    tamed = steps.copy()
+    # Noise of half a code blurs neighbouring codes into one mode.
+    coarse = np.flatnonzero(steps.std(axis=0) < 1.5 * code)
+    tamed[:, coarse] += np.random.default_rng(0).normal(0, code / 2, (len(steps), len(coarse)))
+    width, edge = max(1, _CHUNK // len(steps)), len(steps) // 16
+    for start in range(0, steps.shape[1], width):
+        part = tamed[:, start : start + width]
+        low, high = np.sort(part, axis=0)[[edge, -1 - edge]]
+        np.clip(part, 2 * low - high, 2 * high - low, out=part)
+    standardize(tamed)
+    return tamed
+
+
+def _seeds(steps: Steps) -> list[tuple[Scores, int]]:
+    """The projections that look most like two clusters, no two alike, each with its freedom."""
+    kept, gains, freedoms = np.empty((len(steps), 0), np.float32), np.empty(0), np.empty(0, int)
+    for projections, freedom in _projections(steps):
+        standardize(projections)
+        freedoms = np.append(freedoms, np.full(projections.shape[1], freedom))
+        kept, gains = np.hstack([kept, projections]), np.append(gains, best_cuts(projections)[1])
+        left = gains.copy()
+        chosen: list[int] = []
+        while len(chosen) < _SEEDS and np.isfinite(left[best := int(left.argmax())]):
+            chosen.append(best)
+            left[np.abs(correlations(kept, kept[:, best].astype(np.float64))) > 0.8] = -np.inf
+            left[best] = -np.inf
+        kept, gains, freedoms = kept[:, chosen], gains[chosen], freedoms[chosen]
+    return list(zip(kept.T.astype(np.float64), freedoms.tolist(), strict=True))
+
+
+def _projections(steps: Steps) -> Iterator[tuple[Steps, int]]:
+    count, samples = steps.shape
+    width = max(max(_WINDOWS), _CHUNK // count)
+    for start in range(0, samples, width):
+        part = steps[:, start : start + width]
+        yield part.copy(), 1
+        for size in _WINDOWS:
+            if size < part.shape[1]:
+                windows = sliding_window_view(part, size, axis=1)[:, :: size // 2]
+                yield _pursued(np.ascontiguousarray(windows.transpose(1, 0, 2))), _COMPONENTS
+    # A leak may be faint in each sample, but spread over much of the step.
+    size = 4 * max(_WINDOWS)
+    while size < samples:
+        starts = range(0, samples - size // 2, size)
+        yield np.hstack([_pursued(steps[None, :, at : at + size]) for at in starts]), _COMPONENTS
+        size *= 8
+    yield _pursued(steps[None]), _COMPONENTS
+
+
+def _pursued(windows: Steps) -> Steps:
+    """Of windows × steps × samples: each one's first principal components, and the mixes of them
+    that are least Gaussian, by FastICA's iteration on the kurtosis."""
+    white = _components(windows)
+    steps, size = white.shape[1:]
+    mixes = np.broadcast_to(np.eye(size, dtype=np.float32), (len(white), size, size))
+    for _ in range(_ROUNDS if size > 1 else 0):
+        y = white @ mixes
+        mixes = 3 * mixes - white.transpose(0, 2, 1) @ (y * y * y) / steps
+        mixes = mixes / (np.linalg.norm(mixes, axis=1, keepdims=True) + 1e-20)
+    both = np.concatenate([white[:, :, -2:], white @ mixes], axis=2)
+    return np.asarray(both.transpose(1, 0, 2).reshape(steps, -1), np.float32)
+
+
+def _components(windows: Steps) -> NDArray[np.float32]:
+    """The strongest principal components, last, each with variance 1."""
+    steps, samples = windows.shape[1:]
+    size = max(1, min(_COMPONENTS, samples, steps // 16))
+    across = windows.transpose(0, 2, 1)
+    if samples > steps:
+        return np.asarray(np.linalg.eigh(windows @ across)[1][:, :, -size:] * sqrt(steps))
+    scores = windows @ np.linalg.eigh(across @ windows)[1][:, :, -size:]
+    return np.asarray(scores / (scores.std(axis=1, keepdims=True) + 1e-20))
+
+
+def _fitted(scores: Scores, samples: int, freedom: int) -> _Fit:
+    classes, evidence = fit_classes(scores)
+    deep = valley(scores, classes) >= min(3, sqrt(len(scores)) / 8)
+    clear = deep and evidence > needed_evidence(len(scores), samples, freedom)
+    return _Fit(clear, evidence, scores, classes)
+
+
+def _refined(steps: Steps, scores: Scores, freedom: int) -> Split:
+    best = fit = _fitted(scores, steps.shape[1], freedom)
+    for _ in range(_ROUNDS):
+        before = fit.classes.posterior(fit.scores)
+        found = discriminant(steps, before)
+        fit = _fitted(found.held_out, steps.shape[1], max(freedom, len(found.points)))
+        if fit[:2] > best[:2]:
+            best = fit
+        if np.abs(fit.classes.posterior(fit.scores) - before).max() < 0.05:
+            break
+    posterior = best.classes.posterior(best.scores)
+    shape = correlations(steps, posterior > 0.5)
+    if np.sum(shape**3) < 0:  # a swap most likely draws more than no swap
+        posterior, shape = 1 - posterior, -shape
+    clear = best.clear and not _is_tone(steps, best)
+    return Split(posterior, best.classes.separation, best.evidence, clear, shape)
+
+
+def _is_tone(steps: Steps, fit: _Fit) -> bool:
+    """A ripple of random phase has two modes too. But its steps lie on a ring: where the score is
+    small, the ripple's other phase is large."""
+    if fit.classes.separation > _TONE:
+        return False
+    r = correlations(steps, fit.scores)
+    near = np.argsort(-np.abs(r))[:_RIPPLE_SAMPLES, None] + np.arange(-4, 5)
+    near = np.unique(near.clip(0, len(r) - 1))
+    score = (fit.scores - fit.scores.mean()) / fit.scores.std()
+    rest = (steps[:, near] - np.outer(score, r[near])).astype(np.float32)
+    others = np.abs(_components(rest[None])[0])
+    standardize(others)
+    size = np.abs(fit.scores - (fit.classes.low + fit.classes.high) / 2)
+    limit = significant_correlation(len(others), others.shape[1], alpha=1e-3)
+    return bool(correlations(others, size).min() < -limit)

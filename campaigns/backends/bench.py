@@ -1,0 +1,111 @@
+"""A campaign's variants on a bench.
+
+>>> with Bench(load_bench("virtual")) as bench:
+...     source = bench_source(bench, plan)
+...     groups, inputs = plan.draw(0, 200)
+...     traces = record_checked(plan, source, inputs).traces
+"""
+
+from collections.abc import Callable
+from random import Random
+
+from ladderlab import InputError
+from ladderlab.acquisition.bench import Bench
+from ladderlab.acquisition.boards.firmware import FirmwareOperation
+from ladderlab.acquisition.boards.fpga.loading import install
+from ladderlab.acquisition.boards.fpga.operation import FpgaOperation
+from ladderlab.acquisition.boards.timing import Run, run_of
+from ladderlab.acquisition.source import BenchSource
+from ladderlab.acquisition.virtual.probe import describe
+from ladderlab.campaigns.engine.checked import record_checked
+from ladderlab.campaigns.engine.plan import Plan
+from ladderlab.campaigns.progress import Progress
+from ladderlab.campaigns.targets import Connect, Target, check_length
+from ladderlab.targets.firmware.board_image import build_for_board
+from ladderlab.targets.fpga.boards.build import load_design
+from ladderlab.targets.fpga.catalogue import FPGAS
+
+_UNCHECKED = (
+    "check_signal is off: nothing has shown that the probe sees the computation, or that the "
+    "record covers all of it"
+)
+_FALSE_TRIGGERS = (
+    "a false trigger would have gone unnoticed, and hidden part of a leak: single records are too "
+    "noisy to be told from idle ones, and the scope takes them with no spare segment"
+)
+
+
+def bench_source(bench: Bench, plan: Plan, progress: Progress | None = None) -> BenchSource:
+    """Build the image, have the board run it, and set the scope up for the variant's window."""
+    campaign, note = plan.campaign, (progress or Progress()).note
+    if campaign.operations is not None:
+        raise InputError(
+            "operations cannot be used on a bench, where an operation's samples are known only "
+            "roughly: remove the key, and choose fewer steps"
+        )
+    if campaign.target in FPGAS:
+        operation = fpga_operation(bench, plan, note)
+        install(bench, operation.design, operation.board, note)
+        return BenchSource(bench, operation)
+    image = build_for_board(plan.scheme, bench.board_for(campaign.target), note)
+    bench.install(image, note)
+    pilot = run_of(plan.pilot, 0)
+    return BenchSource(bench, FirmwareOperation(image, plan.protection, plan.window, pilot))
+
+
+def fpga_operation(
+    bench: Bench, plan: Plan, note: Callable[[str], None] | None = None
+) -> FpgaOperation:
+    campaign = plan.campaign
+    if campaign.fpga and campaign.fpga.units:
+        raise InputError("[fpga] units cannot be used on a bench, whose probe sees the whole chip")
+    design = load_design(campaign.scheme, campaign.target, campaign.fpga, note)
+    design.setting(plan.protection, plan.window)  # refuses what the core lacks, before any build
+    pilot = run_of(plan.pilot, 0)
+    return FpgaOperation(design, bench.fpga_board_for(design), plan.protection, plan.window, pilot)
+
+
+def virtual_model(source: BenchSource) -> str | None:
+    """How a virtual bench made this source's traces."""
+    virtual, gateware = source.bench.virtual, not isinstance(source.operation, FirmwareOperation)
+    return describe(virtual.model, gateware) if virtual else None
+
+
+def _controls(plan: Plan) -> list[Run]:
+    """Two runs of neither class. Each keeps its randomness, so no countermeasure hides its data."""
+    rng, scheme = Random(f"{plan.campaign.seed} controls"), plan.scheme
+    return [
+        (scheme.sample_secret(rng), point, scheme.sample_randomness(rng, plan.protection))
+        for point in scheme.sample_points(rng, 2)
+    ]
+
+
+def on_bench(bench: Bench) -> Connect:
+    """The runner's `connect` for an open bench."""
+
+    def connect(plan: Plan, progress: Progress) -> Target:
+        source, campaign = bench_source(bench, plan, progress), plan.campaign
+        form, operation = source.format, source.operation
+        check_length(
+            campaign, form.samples, form.dtype, "test fewer steps, or lower the sample rate"
+        )
+        caveats = []
+        if bench.config.capture.check_signal:
+            record_checked(plan, source, plan.pilot)  # a board that computes wrongly is named first
+            each_checked = source.watch_signal(_controls(plan))
+            if not each_checked and not source.setup.sees_false_triggers:
+                caveats.append(_FALSE_TRIGGERS)
+        else:
+            caveats.append(_UNCHECKED)
+        if source.samples_per_cycle < 0.99:
+            caveats.append("the scope takes less than a sample a cycle, and may miss instructions")
+        if isinstance(operation, FirmwareOperation):
+            factor = hex(operation.image.montgomery_factor)
+            facts = {"word_bits": operation.image.word_bits, "montgomery_factor": factor}
+        else:
+            facts = dict(operation.design.facts)
+        if model := virtual_model(source):
+            facts["model"] = model
+        return Target(source, facts, caveats)
+
+    return connect

@@ -1,0 +1,152 @@
+"""What a test of a user's firmware can speak for, and why it could have missed a leak."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ladderlab.campaigns.backends.elf.leaks import Attribution, Leak
+from ladderlab.campaigns.backends.elf.places import Places
+from ladderlab.campaigns.backends.elf.plan import OwnPlan
+from ladderlab.campaigns.engine.coverage import NULL_TEST, blind_settings
+from ladderlab.campaigns.spec.firmware_table import EVERY
+from ladderlab.campaigns.wording import source_line
+from ladderlab.simulation.cpu.labels import POINT, RANDOMNESS, SECRET
+from ladderlab.simulation.elf.source import OwnFirmware
+
+
+def _counted(noun: str, span: range) -> str:
+    return f"{noun} {span[0]:,}" if len(span) == 1 else f"{noun}s {span[0]:,} to {span[-1]:,}"
+
+
+def _listed(places: Iterable[Leak]) -> str:
+    lines = [*dict.fromkeys(map(source_line, places))]
+    return ", ".join(lines[:4]) + ", ..." * (len(lines) > 4)
+
+
+def _region(plan: OwnPlan, source: OwnFirmware) -> str:
+    call, survey = plan.call, source.survey
+    text = f"all of {call.function}"
+    if call.window:
+        which = _counted("call", range(survey.calls[0], survey.calls[-1] + 1))
+        text = f"{which} of {source.sample_map.spans[0].region}"
+    if survey.cut:
+        unit = "cycle" if plan.campaign.leakage.per_cycle else "instruction"
+        text = f"{_counted(unit, survey.range)} of {text.removeprefix('all of ')}"
+    return text
+
+
+def _blind_spots(plan: OwnPlan, source: OwnFirmware) -> Iterator[str]:
+    call, survey, test = plan.call, source.survey, plan.campaign.test
+    handled = int(np.bitwise_or.reduce(survey.follows))
+    where = "the window" if call.window or survey.cut else call.function
+    remedy = "choose another window" if call.window or survey.cut else "check the arguments"
+    for name, label, varied in ("secret", SECRET, True), ("point", POINT, test == "point"):
+        if varied and not handled & label:
+            yield f"nothing in {where} changes with the {name}: {remedy}"
+        if call.size("out") and call.size(name) and not survey.output_follows & label:
+            yield (
+                f"the output does not change with the {name}, so {call.function} may be ignoring "
+                "or refusing its inputs: check the arguments"
+            )
+    yield from blind_settings(plan)
+
+
+def _caveats(plan: OwnPlan, source: OwnFirmware, places: Places) -> Iterator[str]:
+    call, survey, elf = plan.call, source.survey, places.elf
+    if plan.campaign.test == "null":
+        yield NULL_TEST
+    if not plan.campaign.scheme:
+        seen = "not checked against a reference" if call.size("out") else "not looked at"
+        yield f"without `scheme` the inputs are random bytes, and the results are {seen}"
+    near = [source.binding.function.address, *source.binding.stubs, *source.binding.opening]
+    for name, stub in call.stubs.items():
+        if not (survey.stub_calls.get(name) or source.boot_calls[name]):
+            yield f"the stub of {name} is never called"
+        elif stub.random and not survey.stub_calls.get(name):
+            yield f"{name} is called only in the set-up, which gets the same bytes for every run"
+        elif stub.random:
+            yield f"{name} is replaced by an ideal generator: the real one must be as good"
+        else:
+            yield f"{name} does nothing here, and returns {stub.returns} each time"
+    windows = (call.window,) if isinstance(call.window, str) else call.window or ()
+    for name in (*call.stubs, *windows):
+        if elf.inlined(name, near):
+            missed = "run as they are" if name in call.stubs else "lie outside the window"
+            yield f"{name} also has inlined copies, which {missed}: mark it noinline"
+    fresh = call.randomness_size and plan.variant.randomness == "fresh"
+    if fresh and not np.bitwise_or.reduce(survey.follows) & RANDOMNESS:
+        yield "none of the tested samples changes with the randomness"
+    if call.peripherals:
+        yield "firmware.peripherals read as 0, a generator among them too"
+    used = {places.allowing(plan.table.allow, key) for key in source.findings.labels}
+    for entry in plan.table.allow:
+        yield f"allow: {entry} " + (
+            "is not held against it" if entry in used else "matches nothing"
+        )
+    if not any(site.line for site in source.sample_map.sites):
+        yield "the ELF has no line numbers for this code: build it with -g"
+
+
+def _partings(plan: OwnPlan, source: OwnFirmware, places: Places) -> tuple[str, bool] | None:
+    """What runs that parted have left untested, and whether the campaign allows for it."""
+    findings, sample_map = source.findings, source.sample_map
+    skipped = int(np.count_nonzero(findings.skipped))
+    if not (skipped or findings.strays):
+        return None
+    inside = findings.parted & {site.address for site in sample_map.sites}
+    if findings.skipped[sample_map.span_starts()].any() or not inside:
+        inside = findings.parted  # some runs were elsewhere when the window opened
+    branches = [key for key in sorted(findings.varied) if key.address in inside]
+    left = [key for key in branches if not places.allowing(plan.table.allow, key)]
+    lines = _listed(places.chain(places.deciding(key).address)[0] for key in left or branches)
+    lost = [f"{skipped:,} samples that some runs skip"] * bool(skipped)
+    lost += ["the code that only some runs execute"] * findings.strays
+    text = f"runs part at {lines}, so the t-test leaves out {' and '.join(lost)}"
+    handled = (source.survey.follows[~findings.skipped] & SECRET).any()
+    return text, bool(branches and not left and handled)
+
+
+def coverage(
+    plan: OwnPlan, source: OwnFirmware, places: Places, found: Attribution
+) -> dict[str, Any]:
+    """As far as the runs so far show it."""
+    call, survey, skipped = plan.call, source.survey, source.findings.skipped
+    caveats, spots = [*_caveats(plan, source, places)], [*_blind_spots(plan, source)]
+    untested = []
+    if call.window or survey.cut:
+        other = ", and its other calls" if call.calls != EVERY else ""
+        untested.append(f"the power of {call.function} outside the window{other}")
+    untested += [f"the set-up, {call.setup}"] * bool(call.setup)
+    untested += [f"what is stubbed: {', '.join(call.stubs)}"] * bool(call.stubs)
+    untested += ["code that none of these inputs reaches"]
+    if parted := _partings(plan, source, places):
+        text, allowed = parted
+        if allowed or found.timing:
+            caveats.append(text)
+        else:
+            spots.append(f"{text}: move the window past that branch, or accept it with allow")
+    if found.unmasked and not (found.timing or found.power):
+        spots.append(
+            f"at {source_line(found.unmasked[0])} the {plan.campaign.test} is not masked, though "
+            "these traces are too few to show it: take more"
+        )
+    if found.bare_secret:
+        caveats.append(
+            f"the secret is not masked at {_listed(found.bare_secret)}, which a test with one "
+            'secret cannot show: try test = "secret"'
+        )
+    return {
+        "test": plan.campaign.test,
+        "function": call.function,
+        "call": source.binding.function.text,
+        "region": _region(plan, source),
+        "instructions": survey.instructions,
+        "samples_tested": len(skipped) - int(np.count_nonzero(skipped)),
+        "secret_samples": int(np.count_nonzero(survey.follows[~skipped] & SECRET)),
+        "outputs_checked": bool(plan.campaign.scheme),
+        "regions_not_tested": untested,
+        "caveats": caveats,
+        "blind_spots": spots,
+        "approximate_map": False,
+    }

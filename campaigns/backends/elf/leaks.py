@@ -1,0 +1,187 @@
+"""The leaks of a user's firmware, one for each source line, with what leaked and who called it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ladderlab.analysis import TTestResult
+from ladderlab.analysis.result import json_number
+from ladderlab.analysis.welch import CLASSIC_THRESHOLD
+from ladderlab.campaigns.backends.elf.places import CHUNK, Chain, Places, call_chains, line_key
+from ladderlab.campaigns.backends.elf.plan import OwnPlan
+from ladderlab.campaigns.engine.plan import Plan
+from ladderlab.campaigns.wording import source_line
+from ladderlab.simulation.cpu.labels import POINT, SECRET, label_names
+from ladderlab.simulation.elf.source import OwnFirmware
+
+Leak = dict[str, Any]
+
+_THROUGH = {"latency": "division"}
+_MOST_BATCHES = 8  # that are run again to take leaks apart
+
+
+class Peak(NamedTuple):
+    t: float
+    sample: int
+    samples: int  # that leak
+    facts: Leak  # of the test that found it
+
+
+@dataclass
+class Attribution:
+    timing: list[Leak] = field(default_factory=list)
+    variations: list[Leak] = field(default_factory=list)  # of time or path, which are no leaks
+    power: list[Leak] = field(default_factory=list)
+    unmasked: list[Leak] = field(default_factory=list)  # lines at which no t-test shows anything
+    bare_secret: list[Leak] = field(default_factory=list)  # the same, in a test that keeps it fixed
+    calls: dict[tuple[Any, ...], Leak] = field(default_factory=dict)  # lines that lead to a leak
+    outermost: dict[tuple[Any, ...], Leak] = field(default_factory=dict)  # of those, in the window
+
+    @property
+    def statements(self) -> list[Leak]:
+        """The lines of the window's own function that leak, unless they are the leaks' lines."""
+        if self.outermost.keys() == {line_key(leak) for leak in self.power}:
+            return []
+        return sorted(self.outermost.values(), key=lambda place: -place["t"])
+
+    @property
+    def only_specific(self) -> bool:
+        """Whether the fixed-against-random test has missed all the power leaks."""
+        return bool(self.power) and all("test" in leak for leak in self.power)
+
+    def note_calls(self, chain: Sequence[Leak], t: float | None) -> None:
+        for place in chain:
+            call = self.calls.setdefault(line_key(place), place | {"t": None})
+            call["t"] = max(t or 0, call["t"] or 0) or None
+
+
+def entry_at(chain: list[Leak], instruction: str | None) -> Leak:
+    entry = chain[0] | {"instruction": instruction}
+    if called_from := [source_line(place) for place in chain[1:]]:
+        entry |= {"caller": called_from[0], "called_from": called_from}
+    return entry
+
+
+def find_timing(source: OwnFirmware, places: Places, plan: OwnPlan) -> Attribution:
+    """A predicated instruction takes its cycle either way, so it is left to the t-test."""
+    findings, found, lines = source.findings, Attribution(), dict[tuple[Any, ...], Leak]()
+    for key in sorted(findings.labels, key=lambda key: (key not in findings.varied, key)):
+        labels, varied = findings.labels[key], key in findings.varied
+        secret = bool(labels & SECRET)
+        if not (secret or (varied and key.use == "branch")):
+            continue
+        if plan.campaign.test == "secret" and labels == POINT and key.address in findings.parted:
+            labels = 0  # runs on one point parted here, so an earlier branch has had a say
+        decided = places.deciding(key)
+        chain = places.chain(decided.address, key.callers)
+        allowed = secret and key.use != "predicate" and bool(places.allowing(plan.table.allow, key))
+        leaks = secret and key.use != "predicate" and not allowed
+        if leaks:
+            found.note_calls(chain[1:], None)
+        # In a library's code, as in memcmp, it is each caller that has to be mended.
+        own = chain[: 1 if "source" in chain[0] else 2]
+        if (line := (*map(line_key, own), key.use, secret, allowed)) in lines:
+            continue
+        lines[line] = entry = entry_at(chain, decided.instruction)
+        entry |= {"kind": "timing", "through": _THROUGH.get(key.use, key.use)}
+        entry |= {"depends_on": label_names(labels), "observed": varied}
+        if leaks:
+            found.timing.append(entry)
+        else:
+            found.variations.append(entry | {"allowed": allowed})
+    return found
+
+
+def _peaks(
+    result: TTestResult, source: OwnFirmware, places: Places
+) -> dict[tuple[int, Chain], Peak]:
+    """By site and chain of calls."""
+    chains, starts, numbers = call_chains(places.elf, source.sample_map)
+    peaks: dict[tuple[int, Chain], Peak] = {}
+    for first in range(0, result.samples, CHUNK):
+        samples = first + np.flatnonzero(result.leaking[:, first : first + CHUNK].any(axis=0))
+        t = np.where(result.leaking[:, samples], result.t[:, samples], 0)
+        keys = source.sample_map.site_index[samples].astype(np.int64) * len(chains)
+        keys += numbers[np.searchsorted(starts, samples, side="right") - 1]
+        order = np.argsort(-np.abs(t).max(axis=0), kind="stable")
+        keys, best, counts = np.unique(keys[order], return_index=True, return_counts=True)
+        for key, i, count in zip(keys.tolist(), order[best].tolist(), counts.tolist(), strict=True):
+            place, row = (key // len(chains), chains[key % len(chains)]), np.abs(t[:, i]).argmax()
+            new = Peak(float(t[row, i]), int(samples[i]), 0, {"order": int(row) + 1})
+            old = peaks.get(place, new)
+            peak = new if abs(new.t) > abs(old.t) else old
+            peaks[place] = peak._replace(samples=old.samples + count)
+    return peaks
+
+
+def add_peaks(
+    found: Attribution, peaks: dict[tuple[int, Chain], Peak], source: OwnFirmware, places: Places
+) -> None:
+    """A power leak for each of their lines."""
+    sample_map, lines = source.sample_map, {line_key(leak): leak for leak in found.power}
+    span_starts = sample_map.span_starts()
+    ranked = sorted(peaks.items(), key=lambda pair: (-abs(pair[1].t), pair[1].sample))
+    for (index, callers), peak in ranked:
+        site, size = sample_map.sites[index], json_number(abs(peak.t))
+        chain = places.chain(site.address or 0, callers)
+        found.note_calls(chain[1:], size)
+        statement = found.outermost.setdefault(line_key(chain[-1]), chain[-1] | {"t": size})
+        statement["t"] = max(statement["t"], size)
+        if (key := line_key(chain[0])) not in lines:
+            span = sample_map.spans[np.searchsorted(span_starts, peak.sample, side="right") - 1]
+            lines[key] = {
+                "sample": peak.sample,
+                "t": json_number(peak.t),
+                **peak.facts,
+                "kind": "power",
+                "region": span.region,
+                **({} if span.step is None else {"step": span.step}),
+                **entry_at(chain, site.instruction),
+                "depends_on": label_names(source.survey.follows[peak.sample]),
+                "samples": 0,
+            }
+        lines[key]["samples"] += peak.samples
+    found.power = sorted(lines.values(), key=lambda leak: -abs(leak["t"]))
+
+
+def add_power(
+    found: Attribution, result: TTestResult, source: OwnFirmware, plan: Plan, places: Places
+) -> None:
+    if result.leaking.any():
+        add_peaks(found, _peaks(result, source, places), source, places)
+        _name_terms([leak for leak in found.power if leak["order"] == 1], source, plan)
+
+
+def name_registers(leaks: list[Leak], source: OwnFirmware) -> None:
+    leaks = [leak for leak in leaks if leak.get("term", "").startswith("register")]
+    registers = source.registers({leak["address"] for leak in leaks})
+    for leak in leaks:
+        if names := registers[leak["address"]]:
+            leak["register"] = ", ".join(names)
+
+
+def _name_terms(leaks: list[Leak], source: OwnFirmware, plan: Plan) -> None:
+    """Run the first traces again without noise, and see which term's mean the class moves most."""
+    if not leaks:
+        return
+    leaks, total = sorted(leaks, key=lambda leak: leak["sample"]), plan.campaign.traces
+    samples, size = np.array([leak["sample"] for leak in leaks]), source.batch_size
+    weakest = min(abs(leak["t"]) for leak in leaks)
+    needed = total * min(2 * CLASSIC_THRESHOLD / weakest, 1) ** 2  # t grows with the root
+    firsts = range(0, min(total, int(np.clip(needed, 2 * size, _MOST_BATCHES * size))), size)
+    drawn = [plan.draw(first, min(size, total - first)) for first in firsts]
+    fixed = np.concatenate([groups for groups, _ in drawn]) == 0
+    batches = [source.terms(inputs, samples) for _, inputs in drawn]
+    gaps = {}
+    for term in batches[0]:
+        shares = np.hstack([batch[term] for batch in batches])
+        a, b = shares[:, fixed], shares[:, ~fixed]
+        gap = (a.mean(axis=1) - b.mean(axis=1)) * np.sign([leak["t"] for leak in leaks])
+        error = np.sqrt(a.var(axis=1) / a.shape[1] + b.var(axis=1) / b.shape[1])
+        gaps[term] = np.where(gap > 3 * error, gap, 0)  # rather no term than one by chance
+    for i, leak in enumerate(leaks):
+        gap, term = max((gaps[term][i], term) for term in gaps)
+        if gap:
+            leak["term"] = term

@@ -1,0 +1,134 @@
+"""Values that no randomness hides, which a fixed-against-random test can miss.
+
+A fixed value of average weight has the random class's mean, at any number of traces. So each term
+of the model is searched without noise, and what is found gets TVLA's specific test: random inputs,
+split by that term's value.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ladderlab.analysis import TTestResult
+from ladderlab.analysis.welch import student_threshold
+from ladderlab.campaigns.backends.elf.leaks import Attribution, Leak, Peak, add_peaks, entry_at
+from ladderlab.campaigns.backends.elf.places import Places, call_chains, line_key
+from ladderlab.campaigns.backends.elf.plan import OwnPlan
+from ladderlab.simulation.cpu.labels import POINT, RANDOMNESS, SECRET, label_names
+from ladderlab.simulation.elf.source import OwnFirmware
+
+Terms = NDArray[np.uint8]  # by sample: a bit for each of the source's `term_names`
+
+# Were a term masked, the two batches that must not change it and the one that must would be alike.
+# That k runs differ, and all are among the last 63 of 189, has a chance under 3^-k.
+_CERTAIN = 24  # 4·10^-12
+_SUSPECT = 14  # a term that differs in every other run falls short of this twice in 10^6
+_LEAST_CLASS = 16
+_SPARE_INSTRUCTIONS = 3 * 10**7  # of the pilot, for naming more lines once the verdict is settled
+
+
+def add_unmasked(
+    found: Attribution, result: TTestResult, source: OwnFirmware, plan: OwnPlan, places: Places
+) -> None:
+    """Those that the specific test shows join `found.power`, and the rest `found.unmasked`."""
+    varied = {"secret": SECRET, "point": POINT}.get(plan.campaign.test)
+    if varied is None:
+        return
+    sample_map, follows = source.sample_map, source.survey.follows
+    chains = [places.chain(site.address or 0) for site in sample_map.sites]
+
+    def unnamed() -> NDArray[np.bool_]:
+        named = {line_key(leak) for leak in found.power}
+        return np.array([line_key(c[0]) not in named for c in chains])[sample_map.site_index]
+
+    def lines(samples: NDArray[np.bool_], label: int) -> list[Leak]:
+        entries: dict[object, Leak] = {}
+        for index in np.unique(sample_map.site_index[samples]).tolist():
+            entry = entry_at(chains[index], sample_map.sites[index].instruction)
+            entry |= {"kind": "unmasked", "depends_on": label_names(label)}
+            entries.setdefault(line_key(entry), entry)
+        return [*entries.values()]
+
+    def moved_by(label: int, terms: Terms, least: int) -> Terms:
+        runs = plan.like_pilot(source.batch_size, label | RANDOMNESS, 2)
+        return source.changes(runs, terms * (follows & label != 0), least)
+
+    settled = bool(found.timing or found.power)
+    sought = (follows & (varied if settled else varied | SECRET) != 0) & ~source.findings.skipped
+    steady = (sought & unnamed()) * np.uint8(2 ** len(source.term_names) - 1)
+    if plan.call.randomness_size and plan.variant.randomness == "fresh":
+        for number in range(2):
+            runs = plan.like_pilot(source.batch_size, RANDOMNESS, number)
+            steady &= ~source.changes(runs, steady, 1)
+    if (terms := moved_by(varied, steady, _SUSPECT)).any():
+        _add_shown(found, result, source, plan, places, terms, varied)
+        found.unmasked = lines(moved_by(varied, terms * unnamed(), _CERTAIN) != 0, varied)
+    if varied == POINT and not (found.timing or found.power):
+        found.bare_secret = lines(moved_by(SECRET, steady, _CERTAIN) != 0, SECRET)
+
+
+def _add_shown(
+    found: Attribution,
+    result: TTestResult,
+    source: OwnFirmware,
+    plan: OwnPlan,
+    places: Places,
+    terms: Terms,
+    varied: int,
+) -> None:
+    """Test the first suspect sample of each instruction."""
+    sites, suspects = source.sample_map.site_index, np.flatnonzero(terms)
+    samples = np.sort(suspects[np.unique(sites[suspects], return_index=True)[1]])
+    sums = np.zeros((2, 3, len(samples)))  # by class: the count, Σx and Σx²
+    traces, strongest, settled = 0, [], bool(found.timing or found.power)
+    for shares, codes in _batches(source, plan, samples, terms[samples], varied):
+        if not traces:
+            middle, strongest = shares.sum(axis=0).mean(axis=1), shares.var(axis=2).argmax(axis=0)
+        high = shares.sum(axis=0) > middle[:, None]
+        sums += [[(side * codes**k).sum(axis=1) for k in range(3)] for side in (high, ~high)]
+        traces += codes.shape[1]
+        if settled and traces // source.batch_size * source.last_length() > _SPARE_INSTRUCTIONS:
+            break
+    t, freedom = _welch(sums)
+    level = plan.campaign.alpha / result.t.size
+    shown = np.abs(t) > np.maximum(student_threshold(freedom, level), result.thresholds[0])
+    if not shown.any():
+        return
+    chains, starts, numbers = call_chains(places.elf, source.sample_map)
+    peaks = {}
+    for i in np.flatnonzero(shown).tolist():
+        sample, term = int(samples[i]), source.term_names[strongest[i]]
+        chain = chains[numbers[np.searchsorted(starts, sample, side="right") - 1]]
+        facts = {"order": 1, "test": "specific", "term": term}
+        peaks[int(sites[sample]), chain] = Peak(float(t[i]), sample, 1, facts)
+    add_peaks(found, peaks, source, places)
+
+
+def _batches(
+    source: OwnFirmware, plan: OwnPlan, samples: NDArray[np.intp], terms: Terms, varied: int
+) -> Iterator[tuple[NDArray[np.float64], NDArray[np.float64]]]:
+    """The unmasked terms, [term, sample, run], and the noisy codes, [sample, run].
+
+    The two come from runs with other randomness, so a term that is masked after all gives no t.
+    """
+    total, size = plan.campaign.traces, source.batch_size
+    kept = terms >> np.arange(len(source.term_names))[:, None] & 1
+    for first in range(0, total, size):
+        runs = plan.like_pilot(min(size, total - first), varied | RANDOMNESS, f"split {first}")
+        masks = plan.like_pilot(len(runs), RANDOMNESS, f"specific {first}").randomness
+        shares = np.array([*source.terms(runs, samples).values()]) * kept[:, :, None]
+        codes = source.codes(replace(runs, first=total + first, randomness=masks), samples)
+        yield shares, codes.astype(float)
+
+
+def _welch(sums: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """t and its degrees of freedom. Classes differ by sample, which `Moments` cannot hold."""
+    counts = np.maximum(sums[:, 0], 2)
+    means = sums[:, 1] / counts
+    # Rounding to codes has a variance of 1/12, which also keeps t finite without noise.
+    errors = np.maximum((sums[:, 2] - sums[:, 1] * means) / (counts - 1), 1 / 12) / counts
+    t = (means[0] - means[1]) / np.sqrt(errors.sum(axis=0))
+    freedom = errors.sum(axis=0) ** 2 / (errors**2 / (counts - 1)).sum(axis=0)
+    return t * (counts.min(axis=0) >= _LEAST_CLASS), freedom

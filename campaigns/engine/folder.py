@@ -1,0 +1,199 @@
+"""A run's output folder: whose it is, and what it remembers between runs."""
+
+import json
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from copy import copy
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from ladderlab import InputError
+from ladderlab.campaigns.spec.campaign import Campaign
+from ladderlab.tracesets.disk import replacing
+from ladderlab.tracesets.writer import part_path
+
+STATE = ".ladderlab"  # the folder of what resuming needs
+ELSEWHERE = "Choose another folder with --out, or remove this one"
+
+
+def write_json(path: Path, value: Any) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(value, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise InputError(f"{path} is damaged ({error}). {ELSEWHERE}") from None
+
+
+def differences(old: Any, new: Any, key: str = "") -> dict[str, tuple[Any, Any]]:
+    """Where two JSON values differ: by dotted key, the old and the new."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        prefix = f"{key}." if key else ""
+        parts = (differences(old.get(k), new.get(k), prefix + k) for k in old | new)
+        return {k: pair for part in parts for k, pair in part.items()}
+    return {} if old == new else {key: (old, new)}
+
+
+@contextmanager
+def locked(folder: Path, name: str = "lock") -> Iterator[None]:
+    """Keep other runs out. The system drops the lock with the process, so a killed run leaves none.
+
+    A run that wrote nothing leaves none of the folders that were made for it.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, not a folder")
+    path = folder / STATE / name
+    made = [parent for parent in path.parents if not parent.exists()]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"another run is writing to {folder}") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows deletes it on release, and not before
+            if made and [*path.parent.iterdir()] == [path]:
+                path.unlink()
+        lock.release()
+        with suppress(OSError):  # up to the first that holds something
+            for parent in made:
+                parent.rmdir()
+
+
+class Folder:
+    """Names every file that a run writes."""
+
+    def __init__(self, path: Path, campaign: Campaign, replace: bool = False) -> None:
+        self.path, self.campaign, self._replace = path, campaign, replace
+        self.junit, self.previous = path / "junit.xml", path / "previous"
+        self.results, self.report = path / "results.json", path / "report.html"
+        self._state = path / STATE
+        self._manifest = self._state / "campaign.json"
+        self._origins = self._state / "origins.json"
+
+    def traces(self, variant: str) -> Path:
+        return self.path / f"{variant}.ets"
+
+    def plot(self, variant: str | None, kind: str) -> Path:
+        return self.path / (f"{variant}.{kind}.png" if variant else f"{kind}.png")
+
+    def profile(self, variant: str) -> Path:
+        """The folder of the run that `template` learns from."""
+        return self.path / f"{variant}.profile"
+
+    def checkpoint(self, variant: str) -> Path:
+        return self._state / f"{variant}.sums.npz"
+
+    def timing_leak(self, variant: str) -> Path:
+        return self._state / f"{variant}.timing.json"
+
+    def example(self, variant: str) -> Path:
+        return self._state / f"{variant}.trace.npy"
+
+    def state(self, variant: str, kind: str) -> Path:
+        return self._state / f"{variant}.{kind}"
+
+    def part(self, variant: str, number: int) -> Self:
+        """The same folder, with checkpoints of its own for a part of long traces."""
+        part = copy(self)
+        part._state = self.state(variant, f"part{number}")
+        part._state.mkdir(exist_ok=True)
+        return part
+
+    def _outputs(self, variants: Iterable[str]) -> Iterator[Path]:
+        yield from (self.results, self.junit, self.report)
+        yield from (self.plot(None, "ttest"), self.plot(None, "growth"))
+        for name in variants:
+            yield from (self.traces(name), part_path(self.traces(name)))
+            yield from (self.plot(name, "trace"), self.plot(name, "ttest"))
+
+    def check_owner(self) -> None:
+        """Refuse a folder in which this campaign would overwrite anything but its own files."""
+        outputs = [*self._outputs(self.campaign.variants)]
+        if self._manifest.exists():
+            held = read_json(self._manifest)
+            replaceable = self.campaign.firmware and "firmware" in held
+            if not (changed := differences(held, self.campaign.identity())):
+                return
+            if not (replaceable and self._replace):
+                remedy = (
+                    "Give --replace, or another folder with --out" if replaceable else ELSEWHERE
+                )
+                raise InputError(
+                    f"{self.path} holds another campaign, which differs in "
+                    f"{', '.join(changed)}. {remedy}"
+                )
+            outputs = sorted({*outputs} - {*self._outputs(held["variants"])})
+        elif self.campaign.firmware and not (self.previous / self._state.name).exists():
+            outputs.append(self.previous)
+        if foreign := [path.name for path in outputs if path.exists()]:
+            raise InputError(
+                f"{self.path} holds {', '.join(foreign)}, which this campaign did not write. "
+                "Choose another folder with --out"
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with locked(self.path):
+            self.check_owner()
+            yield
+
+    def caveats(self, variant: str) -> list[str]:
+        """Those under which the variant's traces were begun."""
+        before = read_json(self._origins) if self._manifest.exists() else {}
+        return list(before[variant]["coverage"]["caveats"]) if variant in before else []
+
+    def retire_unless(self, origins: Mapping[str, Any]) -> bool:
+        """Clear a [firmware] run that is not this campaign's, or whose variants lack these values.
+
+        A finished one moves to `previous`. Returns whether there was such a run.
+        """
+        if not self._manifest.exists():
+            return False
+        held, before = read_json(self._manifest), read_json(self._origins)
+        now = json.loads(json.dumps(origins))
+        same = (before.get(n, {}).get(key) == value for n in now for key, value in now[n].items())
+        if not differences(held, self.campaign.identity()) and all(same):
+            return False
+        outputs = [path for path in self._outputs(held["variants"]) if path.exists()]
+        if self.results.exists():
+            (self.previous / self._state.name).mkdir(parents=True, exist_ok=True)  # marks it ours
+            older = self.previous / self._state.name / self._manifest.name
+            for path in self._outputs(read_json(older)["variants"] if older.exists() else ()):
+                (self.previous / path.name).unlink(missing_ok=True)
+            write_json(older, held)
+            for path in outputs:
+                path.replace(self.previous / path.name)
+        for path in outputs:
+            path.unlink(missing_ok=True)
+        for path in self._state.iterdir():
+            if path.is_dir():
+                shutil.rmtree(path)
+            elif path.name not in ("lock", self._manifest.name, self._origins.name):
+                path.unlink()
+        self._manifest.unlink()  # last, so that sums never outlive what says whose they are
+        return True
+
+    def claim(self, origins: Mapping[str, Any]) -> None:
+        """Take the folder for the campaign, with what makes each variant's traces."""
+        if not self._manifest.exists():
+            write_json(self._origins, origins)
+            write_json(self._manifest, self.campaign.identity())
+            return
+        before, now = read_json(self._origins), json.loads(json.dumps(origins))
+        changed = {k: v for n in now for k, v in differences(before.get(n, {}), now[n]).items()}
+        if changed:
+            each = (f"{k} (was {old!s:.40}, is {new!s:.40})" for k, (old, new) in changed.items())
+            raise InputError(
+                f"{self.path} holds traces of this campaign from another target, set-up or "
+                f"release, which differs in {', '.join(each)}. Restore that to resume, or choose "
+                "another folder with --out"
+            )

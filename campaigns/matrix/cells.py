@@ -1,0 +1,144 @@
+"""Measuring the cells of one row of the matrix, on one scheme."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+from ladderlab import InputError
+from ladderlab.analysis.attacks import METHODS, Options, attack, score
+from ladderlab.analysis.attacks.result import Result, TooFewTraces
+from ladderlab.campaigns.attack import profiling_campaign
+from ladderlab.campaigns.engine.oracle import ChosenPoints
+from ladderlab.campaigns.engine.plan import Plan
+from ladderlab.campaigns.matrix.model import FEWEST_BITS, FEWEST_TEST_TRACES, TESTS, Matrix, Trial
+from ladderlab.campaigns.matrix.traces import HeldTraces, first_leak
+from ladderlab.campaigns.progress import Progress
+from ladderlab.campaigns.spec.campaign import Campaign, Test
+from ladderlab.campaigns.targets import Connect
+from ladderlab.tracesets.source import TimingLeak
+from ladderlab.tracesets.traceset import TraceSet
+
+_SEARCH = 32  # keys checked for each try: most tries fail, and each of those checks them all
+_FIRST_STEPS = 3  # their numbers are short, or the identity's, and are often misread
+
+
+def doublings(first: int, last: int) -> list[int]:
+    """first, 2·first, ... and last, which replaces a count that is close to it."""
+    counts = [first << i for i in range(last.bit_length()) if 3 * (first << i) <= 2 * last]
+    return [*counts, last]
+
+
+def fewest(counts: list[int], attempt: Callable[[int], Trial]) -> Trial:
+    """The first count that succeeds: in strides, as most cells never do, and then one by one."""
+    attempt, failed = cache(attempt), -1
+    for index in sorted({0, *range(3, len(counts), 2), len(counts) - 1}):
+        trial = attempt(counts[index])
+        if trial.needed is not None:
+            trials = map(attempt, counts[failed + 1 : index + 1])
+            return next(trial for trial in trials if trial.needed is not None)
+        if trial.tried < counts[index]:  # it has no use for more
+            break
+        failed = index
+    return trial
+
+
+def falls_past_the_start(result: Result, traces: TraceSet) -> bool:
+    """Whether a part of a key is right but for the ladder's first steps, which a search mends."""
+    guess, skipped = result.guess, _FIRST_STEPS - result.guess.first_step
+    if result.status != "unchecked" or skipped <= 0 or len(guess.values) - skipped < FEWEST_BITS:
+        return False
+    values, confidence = guess.values[skipped:], guess.confidence[skipped:]
+    later = replace(guess, values=values, confidence=confidence, first_step=_FIRST_STEPS)
+    return score(replace(result, guess=later), traces).success
+
+
+class Row:
+    """Attacks on a key share its traces, and all keys share one profile."""
+
+    def __init__(
+        self, matrix: Matrix, scheme: str, row: str, connect: Connect, progress: Progress
+    ) -> None:
+        self._matrix, self._scheme, self._row = matrix, scheme, row
+        self._connect, self._progress = connect, progress
+        self._victims: list[HeldTraces] = []
+        self._profile: TraceSet | None = None
+
+    def _held(self, campaign: Campaign) -> HeldTraces:
+        return HeldTraces(Plan(campaign, "row"), self._connect, self._progress)
+
+    def _victim(self, method: str, key: int, top: bool) -> HeldTraces:
+        matrix = self._matrix.for_attack(self._scheme, method)
+        campaign = matrix.campaign(self._scheme, self._row, key, "attack", top)
+        self._victims = [v for v in self._victims if v.plan.campaign.seed == campaign.seed]
+        if not any(victim.plan.campaign == campaign for victim in self._victims):
+            self._victims.append(self._held(campaign))
+        return next(victim for victim in self._victims if victim.plan.campaign == campaign)
+
+    def _profiled(self) -> TraceSet:
+        if self._profile is None:
+            victim = self._matrix.campaign(self._scheme, self._row, 0, "attack")
+            campaign = profiling_campaign(victim, "row")
+            held = self._held(campaign)
+            self._profile = held.first(min(campaign.traces, held.source.batch_size))
+        return self._profile
+
+    def measure(self, column: str, key: int) -> Trial:
+        try:
+            for test in TESTS:
+                if column == test:
+                    return self._test(test, key)
+            return self._attack(column, key)
+        except TimingLeak as leak:
+            if column in TESTS:
+                return Trial(2, 2, f"timing: {leak}")
+            return Trial(None, 0, f"timing: {leak}", measured=False)
+        except InputError as error:  # the traces lack what an attack needs
+            return Trial(None, 0, str(error), measured=False)
+
+    def _test(self, test: Test, key: int) -> Trial:
+        held = self._held(self._matrix.campaign(self._scheme, self._row, key, test))
+        if test == "secret" and not held.plan.secret_reaches_window():
+            return Trial(None, 0, "the secret does not reach these steps", measured=False)
+        counts = doublings(FEWEST_TEST_TRACES, self._matrix.test_traces)
+        needed, summary = first_leak(held, counts)
+        if needed is not None:
+            return Trial(needed, needed, f"strongest in {summary['leaks'][0].get('operation')}")
+        if summary["verdict"] == "inconclusive":
+            return Trial(None, counts[-1], "; ".join(summary["causes"]), measured=False)
+        return Trial(None, counts[-1], f"would show d = {summary['detectable_effect']:.2f}")
+
+    def _attack(self, method: str, key: int) -> Trial:
+        victim = self._victim(method, key, top=False)
+        try:
+            return self._attack_on(method, victim)
+        except InputError:
+            if victim.plan.window.first == 0:
+                raise
+        # An attack that builds on earlier bits has to get through the blinding factor first.
+        trial = self._attack_on(method, self._victim(method, key, top=True))
+        note = "on the blinding factor's steps, which come first"
+        if trial.needed is not None:
+            return Trial(None, trial.tried, f"succeeds {note}: attack all bits", measured=False)
+        return replace(trial, note=f"{note}: {trial.note}")
+
+    def _attack_on(self, method: str, victim: HeldTraces) -> Trial:
+        kind, campaign = METHODS[method], victim.plan.campaign
+        options = Options(
+            profile=self._profiled() if kind.profiled else None,
+            oracle=ChosenPoints(campaign, "row", self._connect) if kind.chosen_inputs else None,
+            search=_SEARCH,
+        )
+
+        def attempt(count: int) -> Trial:
+            traces = victim.first(count)
+            try:
+                result = attack(method, traces, options)
+            except TooFewTraces as error:
+                return Trial(None, count, str(error))
+            marks, guess = score(result, traces), result.guess
+            if marks.success or falls_past_the_start(result, traces):
+                return Trial(guess.traces, guess.traces, guess.details.get("sees"))
+            right = f"{marks.right} of {marks.total} {guess.kind} right"
+            return Trial(None, guess.traces, f"{guess.failure or 'wrong'} ({right})")
+
+        return fewest(doublings(1, campaign.traces), attempt)

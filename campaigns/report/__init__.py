@@ -1,0 +1,1 @@
+"""What a finished run leaves for its readers: the page, JUnit, and comparisons."""

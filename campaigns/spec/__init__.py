@@ -1,0 +1,1 @@
+"""What campaign files and bench files say, and reading them."""

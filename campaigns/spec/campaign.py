@@ -1,0 +1,326 @@
+"""What a campaign says. docs/campaigns.md describes each key."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from ladderlab import InputError, unknown
+from ladderlab.campaigns.spec.firmware_table import FirmwareTable
+from ladderlab.curves import scheme_named
+from ladderlab.curves.settings import Countermeasure, Protection, Region, Swap, Window
+from ladderlab.simulation.models import LeakageModel, ScopeModel
+from ladderlab.targets.firmware.cpus import CPUS
+from ladderlab.targets.fpga.catalogue import FPGAS, CoreOptions, variety_of
+
+MAX_TRACES = 10**8
+MAX_VARIANTS = 128
+STEPPED_REGIONS = ("ladder", "isogeny")
+
+Test = Literal["point", "secret", "null", "attack"]
+
+# What only our own targets have, and what a [firmware] has instead.
+_BUILT_IN_KEYS = {
+    "target": "name its CPU with firmware.cpu",
+    "region": "choose what to test with firmware.window",
+    "steps": "name the step's function with firmware.window, and the steps with firmware.calls",
+    "operations": "choose what to test with firmware.window",
+    "points": "give one with fixed_point",
+    "attacks": "they need to know the ladder's operations",
+    "preprocess": "its traces are aligned by instruction already",
+}
+_SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_+-]{0,63}")
+_WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|com\d|lpt\d", re.IGNORECASE)
+
+
+def from_hex(text: str) -> bytes:
+    try:
+        return bytes.fromhex(text)
+    except ValueError:
+        raise InputError(
+            "it must be a string of hexadecimal digits, two a byte, with no 0x"
+        ) from None
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class Variant(_Table):
+    """One setting of the countermeasures."""
+
+    countermeasures: list[Countermeasure] = []
+    expect: Literal["leak", "no-leak"] | None = None
+    randomness: Literal["fresh", "fixed"] = "fresh"
+    swap: Swap = "data"
+    blinding_bits: int | None = None
+
+    @model_validator(mode="after")
+    def _blinding_is_on(self) -> Self:
+        if self.blinding_bits is not None and "blinding" not in self.countermeasures:
+            raise InputError("blinding_bits needs 'blinding' among the countermeasures")
+        return self
+
+    @property
+    def protection(self) -> Protection:
+        return Protection(frozenset(self.countermeasures), self.swap, self.blinding_bits)
+
+
+class Campaign(_Table):
+    """One test of one target, repeated for each variant."""
+
+    name: str = "campaign"
+    description: str = ""
+    scheme: str = ""  # only a [firmware] can do without
+    target: str = "cortex-m4"
+    firmware: FirmwareTable | None = None
+    fpga: CoreOptions | None = None
+    test: Test = "point"
+    traces: Annotated[int, Field(ge=1, le=MAX_TRACES)] = 5000
+    region: Region = "ladder"
+    steps: list[int] | Literal["all"] = [0, 2]
+    operations: Annotated[list[str], Field(min_length=1)] | None = None
+    order: Annotated[int, Field(ge=1, le=3)] = 1
+    alpha: Annotated[float, Field(ge=1e-30, lt=1)] = 1e-5
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 1
+    fixed_secret: str | None = None
+    fixed_point: str | None = None
+    points: Literal["random", "zero-value"] = "random"
+    attacks: list[str] = []
+    preprocess: list[str] = []
+    leakage: LeakageModel = LeakageModel()
+    scope: ScopeModel = ScopeModel()
+    variants: Annotated[dict[str, Variant], Field(min_length=1, max_length=MAX_VARIANTS)] = {
+        "unprotected": Variant()
+    }
+
+    @model_validator(mode="before")
+    @classmethod
+    def _own_variant_is_not_called_unprotected(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("firmware") and "variants" not in data:
+            return data | {"variants": {"firmware": {}}}
+        return data
+
+    @field_validator("name")
+    @classmethod
+    def _name_is_one_folder(cls, name: str) -> str:
+        if not name.strip(". ") or re.search(r"[/\\:]", name) or not name.isprintable():
+            raise InputError(f"{name!r} cannot name a folder")
+        return name
+
+    @field_validator("scheme")
+    @classmethod
+    def _scheme_exists(cls, scheme: str) -> str:
+        return scheme_named(scheme).name
+
+    @field_validator("target")
+    @classmethod
+    def _target_exists(cls, target: str) -> str:
+        if target not in (known := (*CPUS, *FPGAS)):
+            raise InputError(unknown("target", target, known))
+        return target
+
+    @field_validator("steps", mode="before")
+    @classmethod
+    def _steps_are_a_range(cls, steps: object) -> object:
+        if steps != "all" and not (isinstance(steps, list) and [*map(type, steps)] == [int, int]):
+            raise InputError(f'give [first, last], as in [0, 2], or "all"; not {steps!r}')
+        return steps
+
+    @field_validator("attacks")
+    @classmethod
+    def _attacks_exist(cls, attacks: list[str]) -> list[str]:
+        for name in attacks:  # analysis brings numba, which other campaigns can be read without
+            from ladderlab.analysis.attacks.registry import method_named
+
+            method_named(name)
+        return list(dict.fromkeys(attacks))
+
+    @field_validator("preprocess")
+    @classmethod
+    def _preprocessing_parses(cls, steps: list[str]) -> list[str]:
+        if steps:
+            from ladderlab.analysis.preprocessing import parse
+
+            parse(steps)
+        return steps
+
+    @field_validator("variants")
+    @classmethod
+    def _names_suit_files(cls, variants: dict[str, Variant]) -> dict[str, Variant]:
+        for name in variants:
+            if not _SAFE_NAME.fullmatch(name) or _WINDOWS_DEVICE.fullmatch(name):
+                raise InputError(
+                    f"{name!r} cannot name a file on every system: use up to 64 ASCII letters, "
+                    "digits, '-', '+' and '_', and no device name such as 'aux'"
+                )
+        if len({name.lower() for name in variants}) < len(variants):
+            raise InputError("names that differ only in case would share their files")
+        return variants
+
+    @model_validator(mode="after")
+    def _fits_the_scheme(self) -> Self:
+        if self.test != "attack" and self.traces < 4:
+            raise InputError("traces: a t-test needs at least two in each class")
+        for name, variant in self.variants.items():
+            if self.test == "attack" and variant.expect:
+                raise InputError(f"variants.{name}.expect: the attack test gives no verdict")
+        if self.fpga is not None and (self.firmware or self.target not in FPGAS):
+            raise InputError(f"fpga: this table is for the targets {', '.join(FPGAS)}")
+        if self.firmware:
+            return self._fits_the_firmware(self.firmware)
+        if not self.scheme:
+            raise InputError("scheme: this key is required")
+        scheme = scheme_named(self.scheme)
+        if self.target in FPGAS:
+            variety = variety_of(self.scheme, self.target, self.fpga)
+            for name, variant in self.variants.items():
+                variety.check(variant.protection, self.window(name))
+        elif self.scheme not in (schemes := CPUS[self.target].schemes):
+            raise InputError(f"{self.target} has no {self.scheme}; it has {', '.join(schemes)}")
+        validated = any("validation" in v.countermeasures for v in self.variants.values())
+        for key, check in (
+            ("fixed_secret", scheme.check_secret),
+            ("fixed_point", scheme.validate if validated else scheme.check_point),
+        ):
+            try:
+                if (text := getattr(self, key)) is not None:
+                    check(from_hex(text))
+            except InputError as error:
+                raise InputError(f"{key}: {error}") from None
+        for name, variant in self.variants.items():
+            scheme.check_window(self.window(name), variant.protection)
+        self._check_operations()
+        self._check_attacks(validated)
+        return self
+
+    def _fits_the_firmware(self, firmware: FirmwareTable) -> Self:
+        for key, instead in _BUILT_IN_KEYS.items():
+            if key in self.model_fields_set and getattr(self, key) not in ("all", []):
+                raise InputError(f"{key} does not go with [firmware]: {instead}")
+        for name, variant in self.variants.items():
+            if variant.protection != Protection():
+                raise InputError(
+                    f"variants.{name}: a [firmware] has no countermeasures or swap to switch"
+                )
+        scheme = scheme_named(self.scheme) if self.scheme else None
+        firmware.check_test(self.test, scheme)
+        for kind in ("secret", "point"):
+            try:
+                if (text := getattr(self, f"fixed_{kind}")) is not None:
+                    if (size := len(from_hex(text))) != (wanted := firmware.call.size(kind)):
+                        raise InputError(f"it has {size} bytes, and the arguments take {wanted}")
+                    if scheme and kind == "secret":
+                        scheme.check_secret(from_hex(text))
+            except InputError as error:
+                raise InputError(f"fixed_{kind}: {error}") from None
+        return self
+
+    def beside(self, file: Path) -> Self:
+        """The campaign as read from this file, to which its paths are relative."""
+        if self.firmware is None:
+            return self
+        return self.model_copy(update={"firmware": self.firmware.within(file.parent)})
+
+    def _check_attacks(self, validated: bool) -> None:
+        if self.points == "zero-value" and self.test != "attack":
+            raise InputError('points: "zero-value" needs test = "attack"')
+        if self.points == "zero-value" and scheme_named(self.scheme).zero_value_point() is None:
+            raise InputError(
+                f'points: {self.scheme} has no single "zero-value" point. Leave this key out, and '
+                'attacks = ["zero-value"] chooses points bit by bit'
+            )
+        if self.points == "zero-value" and validated:
+            raise InputError(
+                'points: validation refuses the "zero-value" point. Leave this key out, and '
+                'attacks = ["zero-value"] chooses what the target accepts'
+            )
+        if self.attacks and self.test not in ("attack", "point"):
+            raise InputError('attacks: they need one secret, so test = "attack" or "point"')
+        if self.attacks and self.region != "ladder":
+            raise InputError("attacks: they work on the ladder region")
+        if {"cpa", "dpa"} & set(self.attacks) and self.steps != "all" and self.steps[0] != 0:
+            raise InputError("attacks: cpa and dpa build on earlier bits, so steps must start at 0")
+
+    def _check_operations(self) -> None:
+        if self.operations is None:
+            return
+        if self.region != "ladder":
+            raise InputError("operations: only the ladder region has named operations")
+        scheme = scheme_named(self.scheme)
+        offered = {name: scheme.operations(v.protection) for name, v in self.variants.items()}
+        known = dict.fromkeys(operation for names in offered.values() for operation in names)
+        for operation in self.operations:
+            if operation not in known:
+                raise InputError(f"operations: {unknown('operation', operation, known)}")
+        for name, names in offered.items():
+            if not set(names) & set(self.operations):
+                raise InputError(f"operations: variant {name!r} performs none of them")
+
+    def describe_models(self) -> str:
+        """How the emulator's traces come about."""
+        return f"{self.leakage.describe()}; {self.scope.describe()}"
+
+    def describe_protection(self, name: str) -> str:
+        """A variant's settings. A [firmware] has none, unless its randomness is fixed."""
+        variant = self.variants[name]
+        settings = [] if self.firmware else [", ".join(variant.countermeasures) or "none"]
+        settings += ["the same randomness in every run"] * (variant.randomness == "fixed")
+        return "; ".join(settings + ["swaps addresses"] * (variant.swap == "address"))
+
+    def window(self, variant: str) -> Window:
+        """What the trigger covers. "all" depends on the variant: blinding adds steps."""
+        if self.firmware or self.region not in STEPPED_REGIONS:
+            return Window(self.region, 0, 1)
+        if self.steps == "all":
+            steps = scheme_named(self.scheme).steps(self.variants[variant].protection)
+            return Window(self.region, 0, steps.get(self.region, 0))
+        return Window(self.region, *self.steps)
+
+    def kept_operations(self, variant: str) -> list[str] | None:
+        """Those of `operations` that the variant performs: `rpc` adds some."""
+        if self.operations is None:
+            return None
+        performed = scheme_named(self.scheme).operations(self.variants[variant].protection)
+        return [name for name in performed if name in self.operations]
+
+    def settings(self) -> dict[str, Any]:
+        """Every key with a value, defaults included, as JSON."""
+        unused = {*_BUILT_IN_KEYS, *["scheme"] * (not self.scheme)} if self.firmware else None
+        return self.model_dump(mode="json", exclude_none=True, exclude=unused)
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that decide traces and verdicts. Campaigns that share them are the same."""
+        settings = self.settings()
+        del settings["name"], settings["description"]
+        settings.pop("attacks", None)
+        if not self.preprocess or self.test == "attack":  # there it serves only the attacks
+            settings.pop("preprocess", None)
+        if self.points == "random":
+            settings.pop("points", None)
+        if self.firmware:  # they change no trace
+            del settings["firmware"]["allow"], settings["firmware"]["limit"]
+        for variant in settings["variants"].values():
+            variant.pop("expect", None)
+            variant["countermeasures"] = sorted(set(variant["countermeasures"]))
+        return settings
+
+    def to_toml(self) -> str:
+        """A campaign file that repeats this one, whatever later defaults may be."""
+        settings = self.settings()
+        tables: dict[str, Any] = {
+            key: settings.pop(key)
+            for key in ("firmware", "fpga", "leakage", "scope")
+            if key in settings
+        }
+        if stubs := tables.get("firmware", {}).pop("stubs", None):
+            tables["firmware.stubs"] = {json.dumps(name): stub for name, stub in stubs.items()}
+        tables |= {f'variants."{name}"': table for name, table in settings.pop("variants").items()}
+        return "\n".join([_toml(settings), *(f"[{k}]\n{_toml(t)}" for k, t in tables.items())])
+
+
+def _toml(table: dict[str, Any]) -> str:
+    # JSON's strings, numbers and lists are TOML's too.
+    return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in table.items())

@@ -1,0 +1,1 @@
+"""The lockstep engine, with its memory, its paths and its labels."""

@@ -1,0 +1,41 @@
+"""Fitting a batch of inputs to the machine's lanes, of which the last is the pilot's."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ladderlab.simulation.cpu.lanes import LANES
+from ladderlab.tracesets.source import Inputs, Rows, TileSink, TraceSource
+
+PILOT = LANES - 1
+
+
+def columns(inputs: Inputs) -> tuple[Rows, Rows, Rows]:
+    return inputs.secret, inputs.point, inputs.randomness
+
+
+def some_runs(inputs: Inputs, start: int, stop: int) -> Inputs:
+    return Inputs(inputs.first + start, *(column[start:stop] for column in columns(inputs)))
+
+
+def with_pilot(inputs: Inputs, pilot: Inputs) -> Inputs:
+    """A row for every lane: the pilot's in those that are left."""
+    rows = np.minimum(np.arange(LANES), len(inputs))
+    pairs = zip(columns(inputs), columns(pilot), strict=True)
+    return Inputs(inputs.first, *(np.vstack(pair)[rows] for pair in pairs))
+
+
+def capture_in_batches(source: TraceSource, inputs: Inputs, sink: TileSink) -> Rows:
+    """More runs than lanes: each tile waits for all its rows."""
+    tiles: dict[int, list[NDArray[Any]]] = {}
+    outputs = [
+        source.capture(
+            some_runs(inputs, start, start + source.batch_size),
+            lambda at, tile: tiles.setdefault(at, []).append(tile.copy()),
+        )
+        for start in range(0, len(inputs), source.batch_size)
+    ]
+    for start, parts in tiles.items():
+        sink(start, np.vstack(parts))
+    return np.vstack(outputs)

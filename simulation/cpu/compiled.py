@@ -1,0 +1,28 @@
+"""How the simulator's kernels are compiled."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+from ladderlab.compiling import announce_compiles
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# numba's cache notices a change only in a kernel's own file, but kernels are built from these too.
+_SHARED = ("lanes.py", "../isa/microcode.py", "memory.py", "paths.py", "taint.py")
+_REVISION = hashlib.sha256(b"".join((Path(__file__).parent / n).read_bytes() for n in _SHARED))
+
+
+def kernel(function: F) -> F:
+    """Compile once per machine, to run without the GIL. A kernel cannot allocate."""
+    announce_compiles()
+    function.__qualname__ += "_" + _REVISION.hexdigest()[:8]  # names the cache's file
+    return cast(F, numba.njit(function, cache=True, nogil=True, error_model="numpy", _nrt=False))
+
+
+def inlined(function: F) -> F:
+    """A part of a kernel."""
+    return cast(F, numba.njit(function, forceinline=True, error_model="numpy", _nrt=False))

@@ -1,0 +1,396 @@
+"""The lockstep loop: one stream of micro-operations, each run across a row of lanes."""
+
+from enum import IntEnum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ladderlab.simulation.cpu.compiled import inlined, kernel
+from ladderlab.simulation.cpu.lanes import (
+    LANES,
+    agree,
+    any_set,
+    bits,
+    first,
+    get,
+    leading_zeros,
+    max_signed,
+    min_signed,
+    multiply_high,
+    put,
+    rotate,
+    shift_signed,
+    splat,
+    weight,
+)
+from ladderlab.simulation.cpu.memory import Memory, access_each, mirror, ram_offset, rom_offset
+from ladderlab.simulation.cpu.paths import ENDED, Paths, follow_call, part, switch
+from ladderlab.simulation.cpu.taint import NOTES, VARIED, Taint, note, propagate
+from ladderlab.simulation.isa.microcode import (
+    ACTIVE,
+    ADDRESS,
+    BUS,
+    DATA,
+    LEAKING,
+    NOWHERE,
+    PENDING,
+    ZERO,
+    Kind,
+)
+
+ALL = 0xFFFF_FFFF
+
+
+class Weights(NamedTuple):
+    """The terms of a LeakageModel, as integers."""
+
+    register_distance: int
+    register_weight: int
+    memory_distance: int
+    bus_distance: int
+    bus_value: int
+    bus_address: int
+    operand_distance: int = 0
+
+
+# Where a machine stands. `micro` is -1 between blocks, when `pc` says where to go on.
+_PLACE = "micro", "pc", "jumping", "served", "last_jump", "depth", "end", "afresh"
+# `strays` are the instructions that gave no sample, because they ran without the pilot.
+_COUNTS = "instructions", "cycles", "samples", "strays", "notes"
+# A jump to `awaited` - 1 stops the machine, if it leaves at most `awaited_depth` calls under way.
+_WATCHES = "awaited", "awaited_depth", "stack_floor"
+# Lanes may part if there is a `pilot`. While some wait, there are `groups` and a `lead`.
+_PARTING = "pilot", "lead", "groups", "join", "join_depth", "switch_instructions", "switch_cycles"
+# Read from here, the probe's weights do not take up vector registers throughout the loop.
+CURSOR = np.dtype(
+    [(name, np.int64) for name in _PLACE + _COUNTS + _WATCHES + _PARTING]
+    + [(name, np.uint32) for name in Weights._fields],
+    align=True,
+)
+
+
+class Stop(IntEnum):
+    LIMIT = 0  # of instructions
+    FULL = auto()  # the probe's buffer
+    UNTRANSLATED = auto()  # `pc`
+    OUTSIDE = auto()  # ADDRESS is not memory. To serve it, set `served`, and DATA for a load.
+    DIVERGED = auto()
+    TAINTED = auto()
+    REFUSED = auto()
+    BREAK = auto()  # the micro-operation before `micro`
+    RETURNED = auto()  # to `awaited`
+    OVERFLOW = auto()  # of the stack
+    PARTING = auto()  # at a micro-operation whose `join` is not known yet
+    JOINED = auto()  # the running lanes have come to where they wait for others
+    NOTED = auto()  # the table of notes is filling up
+
+
+class Probe(NamedTuple):
+    """Takes one sample an instruction, or a cycle if the program says so, unless it is empty.
+
+    It follows the pilot's path. A lane that is elsewhere gives 0.
+    """
+
+    leakage: NDArray[np.uint32]  # [sample, lane]
+    sites: NDArray[np.uint32]
+    weights: Weights
+    present: NDArray[np.uint64] = np.zeros(0, np.uint64)  # if not empty: a bit for each lane
+
+
+@inlined
+def _register_leak(old: Any, new: Any, w: Any) -> Any:
+    return weight(old ^ new) * w.register_distance + weight(new) * w.register_weight
+
+
+@inlined
+def _bus_leak(old: Any, new: Any, address: Any, w: Any) -> Any:
+    data = weight(old ^ new) * w.bus_distance + weight(new) * w.bus_value
+    return data + weight(address) * w.bus_address
+
+
+@inlined
+def _sample(probe: Probe, index: Any, leak: Any, site: Any, registers: Any, lead: Any) -> None:
+    put(probe.leakage, index, leak if lead < 0 else leak & get(registers, ACTIVE))
+    probe.sites[index] = site
+    if len(probe.present):
+        probe.present[index] = ~np.uint64(0) if lead < 0 else bits(get(registers, ACTIVE))
+
+
+@kernel
+def run_group(
+    code: Any,
+    entries: NDArray[np.int32],
+    registers: Any,
+    memory: Memory,
+    probe: Probe,
+    taint: Taint | None,
+    paths: Paths,
+    armed: NDArray[np.bool_],
+    cursors: Any,
+    limit: int,
+) -> Stop:
+    """Run until `limit` instructions are done in all, or until something needs the host.
+
+    `armed` says which breakpoints stop it.
+    None for `taint` compiles to a faster loop, for a plain program while no lane waits.
+    """
+    cursor, w, ram = cursors[0], cursors[0], memory.ram
+    w.register_distance, w.register_weight, w.memory_distance = probe.weights[:3]
+    w.bus_distance, w.bus_value, w.bus_address, w.operand_distance = probe.weights[3:]
+    i, pc, served = cursor.micro, cursor.pc, cursor.served
+    lead = -1 if taint is None else cursor.lead
+    instructions, cycles, samples = cursor.instructions, cursor.cycles, cursor.samples
+    recording, piloted = len(probe.sites) > 0, lead < 0 or lead == cursor.pilot
+    leak, jumping = get(registers, PENDING), cursor.jumping != 0
+
+    while True:
+        if i < 0:
+            if lead >= 0:
+                cursor.depth = ENDED if pc == cursor.end else cursor.depth
+                if cursor.depth < cursor.join_depth:
+                    stop = Stop.JOINED
+                    break
+            if pc + 1 == cursor.awaited and cursor.depth <= cursor.awaited_depth and piloted:
+                stop = Stop.RETURNED
+                break
+            entry = rom_offset(memory, pc, 2)
+            i = entries[entry >> 1] if entry >= 0 else -1
+            if i < 0:
+                stop = Stop.UNTRANSLATED
+                break
+        op = code[np.uint64(i)]
+        kind = op.kind
+        if taint is not None:
+            if lead >= 0 and op.place == cursor.join and cursor.depth == cursor.join_depth:
+                stop = Stop.JOINED
+                break
+            if len(taint.ram) and not served:
+                if cursor.notes > NOTES // 2:
+                    stop = Stop.NOTED
+                    break
+                labels = propagate(taint, op, registers, memory, lead)
+                if labels:
+                    access = kind == Kind.LOAD or kind == Kind.STORE
+                    if labels & (
+                        taint.forbidden_in_addresses if access else taint.forbidden_in_timing
+                    ):
+                        stop = Stop.TAINTED
+                        break
+                    note(taint, paths, cursor, i, labels)
+        a, b = get(registers, op.a), get(registers, op.b) + op.imm
+
+        if kind == Kind.UMAAL:
+            c, f = get(registers, op.c), get(registers, op.f)
+            partial = a * b + c
+            result = partial + f
+            high = multiply_high(a, b) - (partial < c) - (result < f)  # a mask is -1
+            if recording and op.e < LEAKING:
+                leak = leak + _register_leak(get(registers, op.e), high, w)
+            put(registers, op.e, high)
+        elif kind == Kind.LOAD or kind == Kind.STORE:
+            size, store = np.int64(op.size), kind == Kind.STORE
+            mask = ALL >> 32 - 8 * size
+            address = a + b & memory.address_mask
+            new = get(registers, op.c) & mask
+            shared = np.int64(first(address))
+            in_ram = ram_offset(memory, shared, size)
+            simple = shared & size - 1 == 0 and agree(address)
+            if simple and in_ram >= 0:
+                shift = 8 * (in_ram & 3)
+                result = mirror(ram, in_ram >> 2, registers, lead) >> shift & mask
+                if store:
+                    change = (result ^ new) << shift
+                    change = change if lead < 0 else change & get(registers, ACTIVE)
+                    put(ram, in_ram >> 2, get(ram, in_ram >> 2) ^ change)
+            elif simple and not store and rom_offset(memory, shared, size) >= 0:
+                constant, in_rom = np.int64(0), rom_offset(memory, shared, size)
+                for byte in range(size):
+                    constant |= np.int64(memory.rom[in_rom + byte]) << 8 * byte
+                result = splat(constant)
+            else:
+                if not served:
+                    put(registers, ADDRESS, address)
+                    put(registers, DATA, new)
+                    pc = access_each(memory, registers, size, op.aligned, store)
+                    if pc >= 0:  # the lane at fault
+                        stop = Stop.OUTSIDE
+                        break
+                served = 0
+                result = mirror(registers, DATA, registers, lead) & mask
+            if store:
+                if recording:
+                    leak = leak + weight(result ^ new) * w.memory_distance
+                result = new
+            if recording:
+                leak = leak + _bus_leak(get(registers, BUS), result, address, w)
+            put(registers, BUS, result)
+        elif kind == Kind.TRANSFER:
+            result = a
+            if recording:
+                leak = leak + _bus_leak(get(registers, BUS), result, b, w)
+            put(registers, BUS, result)
+        elif kind == Kind.ADD_FLAGS or kind == Kind.SUB_FLAGS:
+            spare = 12 if op.size == 3 else 32 - 8 * np.int64(op.size)
+            b = b ^ (ALL if kind == Kind.SUB_FLAGS else 0)
+            total = a + b + get(registers, op.c)
+            put(registers, op.e, total << spare)
+            put(registers, op.e + 1, total << spare)
+            put(registers, op.e + 2, (a & b | (a | b) & (total ^ ALL)) << spare >> 31)
+            put(registers, op.e + 3, ((a ^ total) & (b ^ total)) << spare)
+            result = total & ALL >> spare
+        elif kind == Kind.ADD:
+            result = a + b
+        elif kind == Kind.SUB:
+            result = a - b
+        elif kind == Kind.AND:
+            result = a & b
+        elif kind == Kind.OR:
+            result = a | b
+        elif kind == Kind.XOR:
+            result = a ^ b
+        elif kind == Kind.LSL:
+            result = a << (b & 31) & (b < 32)
+        elif kind == Kind.LSR:
+            result = a >> (b & 31) & (b < 32)
+        elif kind == Kind.ASR:
+            result = shift_signed(a, (b | (31 < b)) & 31)  # noqa: SIM300
+        elif kind == Kind.ROR:
+            result = rotate(a, b)
+        elif kind == Kind.CLZ:
+            result = leading_zeros(a)
+        elif kind == Kind.SMLAL:
+            c = get(registers, op.c)
+            result = a * b + c
+            high = multiply_high(a, b) - (result < c) + get(registers, op.f)
+            high = high - (shift_signed(a, 31) & b) - (shift_signed(b, 31) & a)
+            if recording and op.e < LEAKING:
+                leak = leak + _register_leak(get(registers, op.e), high, w)
+            put(registers, op.e, high)
+        elif kind == Kind.MIN:
+            result = min_signed(a, b)
+        elif kind == Kind.MAX:
+            result = max_signed(a, b)
+        elif kind == Kind.UDIV:
+            put(registers, DATA, b)
+            for lane in range(LANES):
+                divisor = registers[DATA, lane]
+                registers[DATA, lane] = registers[op.a, lane] // divisor if divisor else 0
+            result = get(registers, DATA)
+        elif kind == Kind.TIMED:
+            result = a
+        elif kind == Kind.REFUSE or kind == Kind.REFUSE_IF:
+            if kind == Kind.REFUSE or any_set(get(registers, op.c)):
+                stop = Stop.REFUSED
+                break
+            result = a
+        elif taint is not None and kind == Kind.LATCH:
+            result = a
+            if recording:
+                leak = leak + weight(get(registers, op.d) ^ a) * w.operand_distance
+        elif taint is not None and kind == Kind.BREAK:
+            i += 1
+            if armed[op.imm]:
+                stop = Stop.BREAK
+                break
+            continue
+        elif taint is not None and (kind == Kind.TICK or kind == Kind.REFILL):
+            i += 1
+            if kind == Kind.TICK or jumping:
+                cycles += 1
+                if recording and piloted:
+                    _sample(probe, samples, leak, op.site, registers, lead)
+                    leak = splat(0)
+                    samples += 1
+                    if samples == len(probe.sites):
+                        stop = Stop.FULL
+                        break
+            continue
+        else:
+            holds = get(registers, op.c) != 0
+            result = b ^ (a ^ b) & holds
+            if kind == Kind.COMMIT:
+                if recording and op.d < LEAKING:  # take back what the idle lanes will be charged
+                    leak = leak - (_register_leak(b, b, w) & (holds ^ ALL))
+            elif kind != Kind.SELECT:
+                if not (agree(holds) and agree(a + b & holds)):
+                    stop = Stop.DIVERGED
+                    break
+                if kind == Kind.SKIP:
+                    i += 0 if first(holds) else np.int64(op.imm)
+                elif first(holds):
+                    pc, jumping = np.int64(first(a + b)) & memory.address_mask & ~1, True
+                    cycles += op.size
+                    cursor.last_jump = op.site
+                    if op.role or op.a != ZERO:
+                        follow_call(paths, cursor, op, pc)
+
+        if recording and op.d < LEAKING:
+            leak = leak + _register_leak(get(registers, op.d), result, w)
+        put(registers, op.d, result)
+        i += 1
+        if op.cycles:
+            if op.stack and any_set(get(registers, op.stack) < cursor.stack_floor):
+                i, stop = i - 1, Stop.OVERFLOW
+                break
+            instructions += 1
+            cycles += op.cycles
+            if jumping:
+                i, jumping = -1, False
+            if recording and not piloted:
+                leak = splat(0)
+                cursor.strays += 1
+            elif recording:
+                _sample(probe, samples, leak, op.site, registers, lead)
+                leak = splat(0)
+                samples += 1
+                if samples == len(probe.sites):
+                    stop = Stop.FULL
+                    break
+            if instructions >= limit:
+                stop = Stop.LIMIT
+                break
+
+    put(registers, PENDING, leak)
+    cursor.micro, cursor.pc, cursor.served, cursor.jumping = i, pc, served, jumping
+    cursor.instructions, cursor.cycles, cursor.samples = instructions, cycles, samples
+    return stop
+
+
+@kernel
+def run_groups(
+    code: Any,
+    entries: NDArray[np.int32],
+    state: NDArray[np.intp],
+    registers: Any,
+    memory: Memory,
+    probe: Probe,
+    taint: Taint,
+    paths: Paths,
+    armed: NDArray[np.bool_],
+    cursors: Any,
+    limit: int,
+) -> Stop:
+    """`run_group`, for one group of lanes after another."""
+    while True:
+        stop = run_group(
+            code, entries, registers, memory, probe, taint, paths, armed, cursors, limit
+        )
+        cursor = cursors[0]
+        op, ways = code[max(cursor.micro, 0)], splat(cursor.pc)
+        if stop == Stop.DIVERGED and cursor.pilot >= 0:
+            if op.join == NOWHERE:
+                return Stop.PARTING
+            if cursor.notes > NOTES // 2:
+                return Stop.NOTED
+            note(taint, paths, cursor, cursor.micro, VARIED)
+            part(paths, cursor, registers, op)
+            ways = get(registers, op.a) + get(registers, op.b) + op.imm | 1
+            ways = ways & (get(registers, op.c) != 0)
+        elif stop != Stop.JOINED:
+            return stop
+        elif cursor.micro >= 0:
+            ways = splat(op.place)
+            if cursor.afresh and not op.place & 1:
+                cursor.micro, cursor.pc = -1, op.place
+        switch(paths, cursor, registers, state, len(taint.ram) > 0, ways)

@@ -1,0 +1,381 @@
+"""LANES copies of one CPU, each with its own registers and RAM, on one instruction stream."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ladderlab import TargetError
+from ladderlab.simulation.cpu.engine import CURSOR, Probe, Stop, Weights, run_group, run_groups
+from ladderlab.simulation.cpu.faults import (
+    BadAccess,
+    Diverged,
+    InstructionLimit,
+    SiteError,
+    StackOverflow,
+    Tainted,
+    UnknownInstruction,
+)
+from ladderlab.simulation.cpu.lanes import LANES, rows
+from ladderlab.simulation.cpu.memory import Memory, Region, lay_out, offset_in
+from ladderlab.simulation.cpu.paths import FRAMES, Paths
+from ladderlab.simulation.cpu.program import Program
+from ladderlab.simulation.cpu.taint import CALLERS, NOTES, USES, VARIED, Dependence, Taint
+from ladderlab.simulation.isa.microcode import (
+    ACTIVE,
+    ADDRESS,
+    DATA,
+    LABELS,
+    ONE,
+    REGISTERS,
+    Kind,
+    Z,
+)
+from ladderlab.tracesets.samplemap import Site
+from ladderlab.tracesets.source import Rows
+
+INSTRUCTION_LIMIT = 10**10  # several times the longest run, SIDH on the MSP430 with everything on
+NO_PROBE = Probe(rows(0), np.zeros(0, np.uint32), Weights(0, 0, 0, 0, 0, 0))
+_SLICE = 1 << 24  # instructions between looks at Ctrl-C
+_WIDEST_PUSH = 128  # bytes
+
+Handler = Callable[[], None]
+Lanes = NDArray[np.intp]
+
+
+class Peripherals(Protocol):
+    """What lies outside RAM and ROM. Both raise LookupError where nothing does."""
+
+    def read(self, address: int, size: int) -> int: ...
+    def write(self, address: int, size: int, value: int) -> None: ...
+
+
+class Machine:
+    """`more` are further regions of RAM.
+
+    With a `pilot`, lanes may part at a branch, and the probe follows that lane. Without, that
+    raises `Diverged`. Whatever writes to the machine leaves the lanes that wait alone.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        ram_base: int,
+        ram: bytes,
+        peripherals: Peripherals | None = None,
+        *,
+        more: Sequence[Region] = (),
+        pilot: int | None = None,
+    ) -> None:
+        self.program, self.peripherals, self.pilot = program, peripherals, pilot
+        data, spans = lay_out([(ram_base, ram), *more])
+        self._initial = np.frombuffer(data + bytes(-len(data) % 4), "<u4")[:, None]
+        front_end = program.front_end
+        self.memory = Memory(
+            *(program.rom, program.base, int(program.spans[0, 1]), program.spans),
+            *(rows(len(self._initial)), ram_base, len(ram), spans),
+            address_mask=(1 << front_end.address_bits) - 1,
+        )
+        self._file = rows(2 * REGISTERS)
+        self.registers, self._labels = self._file[:LABELS], self._file[LABELS:]
+        self._paths = Paths.new()
+        self.probe = NO_PROBE
+        self.on_full: Handler = lambda: None  # empties the probe
+        self.taint = Taint(rows(0), np.zeros((NOTES, 2 + CALLERS), np.int64))
+        self._notes: dict[tuple[int, ...], int] = {}
+        self._armed = np.zeros(len(program.stops), bool)
+        self._handlers: dict[int | None, Handler] = {}  # by breakpoint; None is the return's
+        self._cursors = np.zeros(1, CURSOR)
+        self.cursor: Any = self._cursors[0]
+        self._return_address = self.memory.address_mask - 1 & (1 << 8 * front_end.link_bytes) - 1
+        self.reset()
+
+    def reset(self) -> None:
+        """The first RAM, and no breakpoints or labels."""
+        self._collect_notes()
+        self.memory.ram[:] = self._initial
+        for array in self._file, self._cursors, self._armed, self.taint.ram:
+            array.fill(0)
+        self.registers[[ONE, Z]], self.registers[ACTIVE] = 1, 0xFFFF_FFFF
+        if self.pilot is not None:
+            self._paths.parked[:] = self._paths.missed[:] = 0
+        cursor = self.cursor
+        cursor["pilot"], cursor["lead"] = -1 if self.pilot is None else self.pilot, -1
+        cursor["end"], cursor["afresh"] = self._return_address, self.program.front_end.remembers
+        self._handlers = {}
+
+    def keep_ram(self) -> None:
+        """Make what the pilot's RAM now holds the RAM that `reset` gives."""
+        self._initial = self.memory.ram[:, [self.pilot or 0]]
+
+    @property
+    def lanes(self) -> Lanes:
+        """Those that do not wait."""
+        return np.flatnonzero(self.registers[ACTIVE])
+
+    def _own(self, count: str, missed: NDArray[np.int64]) -> NDArray[np.int64]:
+        ran = np.where(self.registers[ACTIVE], self.cursor[count], self.cursor[f"switch_{count}"])
+        return np.asarray(ran - missed)
+
+    def lane_instructions(self) -> NDArray[np.int64]:
+        """The cursor counts those of all ways."""
+        return self._own("instructions", self._paths.missed[0])
+
+    def lane_cycles(self) -> NDArray[np.int64]:
+        return self._own("cycles", self._paths.missed[1])
+
+    # Memory and registers
+
+    def _offset(self, address: int, size: int) -> int:
+        start = offset_in(self.memory.ram_spans, address, size)
+        if start < 0:
+            raise TargetError(f"{size} bytes at {address:#x} are not in RAM")
+        return start
+
+    def _bytes(self, address: int, size: int) -> tuple[slice, slice]:
+        """The words of RAM that hold these bytes, and where the bytes are in those."""
+        start = self._offset(address, size)
+        return slice(start // 4, (start + size + 3) // 4), slice(start % 4, start % 4 + size)
+
+    def read(self, address: int, size: int) -> Rows:
+        """[lane, byte], of every lane."""
+        words, part = self._bytes(address, size)
+        return self.memory.ram[words].T.copy().view(np.uint8)[:, part]
+
+    def _write(self, ram: NDArray[np.uint32], address: int, data: Rows, only: Lanes | None) -> None:
+        words, part = self._bytes(address, data.shape[-1])
+        by_lane = ram[words].T.copy()
+        by_lane.view(np.uint8)[:, part] = data
+        running = slice(None) if self.cursor["lead"] < 0 else self.lanes
+        lanes = running if only is None else only
+        ram[words, lanes] = by_lane[lanes].T
+
+    def write(self, address: int, data: Rows | bytes, only: Lanes | None = None) -> None:
+        """[lane, byte], or the same bytes for every lane; to all that run, or to `only`."""
+        data = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else data
+        self._write(self.memory.ram, address, data, only)
+
+    def set_register(self, register: int, values: Any, labels: int = 0) -> None:
+        """One value, or one for each of all LANES."""
+        row = self.registers[register]
+        row[:], self._labels[register] = values, labels
+        row[self.registers[ACTIVE] == 0] = row[self.cursor["lead"]]
+
+    # Calls
+
+    def jump(self, address: int) -> None:
+        self.cursor["micro"], self.cursor["pc"], self.cursor["jumping"] = -1, address & ~1, 0
+
+    def enter(self, function: int, stack_top: int, *arguments: int, stack_floor: int = 0) -> None:
+        """Get ready to `run` a function. Arguments past those in registers go on the stack."""
+        front_end = self.program.front_end
+        self._labels[:] = 0  # a function may not rely on what the last one left
+        width = front_end.link_bytes
+        stacked = b"".join(x.to_bytes(width, "little") for x in arguments[4:])
+        stacked += bytes(-len(stacked) % 8)
+        if front_end.link_register is None:
+            stacked = self._return_address.to_bytes(width, "little") + stacked
+        else:
+            self.registers[front_end.link_register] = self._return_address | 1
+        if stacked:
+            stack_top -= len(stacked)
+            self.write(stack_top, stacked)
+            self.label(stack_top, len(stacked), 0)
+        self.registers[front_end.stack_pointer] = stack_top
+        for register, value in zip(front_end.arguments, arguments, strict=False):
+            self.registers[register] = value
+        self.cursor["stack_floor"], self.cursor["depth"] = stack_floor, 0
+        self.jump(function)
+
+    def _caller(self) -> tuple[int, int]:
+        """At a function's first instruction: where it returns to, and the stack pointer then."""
+        front_end = self.program.front_end
+        sp = int(self.registers[front_end.stack_pointer, 0])
+        if front_end.link_register is not None:
+            return int(self.registers[front_end.link_register, 0]) & ~1, sp
+        link = int.from_bytes(self.read(sp, front_end.link_bytes)[self.lanes[0]], "little")
+        return link & self.memory.address_mask, sp + front_end.link_bytes
+
+    def leave(self) -> None:
+        """At a function's first instruction, return from it."""
+        address, self.registers[self.program.front_end.stack_pointer] = self._caller()
+        self.cursor["depth"] = max(self.cursor["depth"] - 1, 0)
+        self.jump(address)
+
+    def callers(self) -> list[Site]:
+        """The calls under way, innermost first."""
+        depths = range(int(self.cursor["depth"]))[::-1][:FRAMES]
+        return [self.program.site(self._paths.calls[depth % FRAMES, 1]) for depth in depths]
+
+    def call(self, function: int, stack_top: int, *arguments: int) -> Any:
+        """Run a function to its end, and return each lane's result."""
+        self.enter(function, stack_top, *arguments)
+        self.finish(INSTRUCTION_LIMIT)
+        return self.registers[self.program.front_end.arguments[0]].copy()
+
+    # Breakpoints. A handler may raise: the machine can then run on.
+
+    def break_at(self, address: int, handler: Handler | None) -> None:
+        """Call `handler` before the instruction at one of the program's stops, whichever lanes
+        come. None clears it."""
+        index = self.program.stops[address & ~1]
+        self._armed[index] = handler is not None
+        if handler:
+            self._handlers[index] = handler
+
+    def break_at_return(self, handler: Handler) -> None:
+        """At a function's first instruction: call `handler` when the pilot has returned from it."""
+        self.cursor["awaited"], self._handlers[None] = self._caller()[0] + 1, handler
+        self.cursor["awaited_depth"] = max(self.cursor["depth"] - 1, 0)
+
+    # Taint
+
+    def track(self, on: bool = True) -> None:
+        """Follow labels, and note what they decide for `dependences`."""
+        if on != bool(len(self.taint.ram)):
+            self.taint = Taint(rows(len(self.memory.ram) * on), self.taint.notes)
+
+    def forbid(self, in_addresses: int) -> None:
+        """Follow labels, and raise `Tainted` where any decides the timing, or these an address."""
+        self.track()
+        self.taint = Taint(self.taint.ram, self.taint.notes, VARIED - 1, in_addresses)
+
+    def label(self, address: int, size: int, labels: int, only: Lanes | None = None) -> None:
+        if len(self.taint.ram):
+            self._write(self.taint.ram, address, np.full(size, labels, np.uint8), only)
+
+    def _collect_notes(self) -> None:
+        if self.cursor["notes"]:
+            table = self.taint.notes
+            used = np.flatnonzero(table[:, 0])
+            for labels, *key in table[used].tolist():
+                self._notes[*key] = self._notes.get((*key,), 0) | labels
+            table[used, 0] = self.cursor["notes"] = 0
+
+    def dependences(self) -> list[Dependence]:
+        """Where lanes have parted, and what labelled data has decided, since this was last asked.
+        By address, with one entry for each chain of callers."""
+        self._collect_notes()
+        site, found = cache(self.program.site), dict[Dependence, int]()
+        for (micro, *callers), labels in self._notes.items():
+            op, chain = self.program.code[micro], tuple(site(c) for c in callers if c >= 0)
+            key = Dependence(site(int(op["site"])), USES[op["kind"]], 0, False, chain)
+            found[key] = found.get(key, 0) | labels
+        self._notes = {}
+        return sorted(
+            (key._replace(labels=x & ~VARIED, varied=bool(x & VARIED)) for key, x in found.items()),
+            key=lambda d: (d.site.address, d.use, [caller.address for caller in d.callers]),
+        )
+
+    # Running
+
+    def site(self) -> Site:
+        """The next instruction, or between blocks the jump just taken."""
+        micro, program = self.cursor["micro"], self.program
+        return program.site(program.code[micro]["site"] if micro >= 0 else self.cursor["last_jump"])
+
+    def finish(self, limit: int) -> None:
+        """Run until the entered function returns. No lane may pass `limit` instructions in all."""
+        cursor = self.cursor
+        left = max(limit - int(cursor["instructions"]), 1)
+        while not self.run(left):
+            left = limit - int(self.lane_instructions()[self.lanes].max())
+            if left <= 0 and (cursor["micro"], cursor["pc"]) != (-1, self._return_address):
+                what = f"the firmware still runs after {limit:,} instructions"
+                raise InstructionLimit(what, self.site())
+            left = max(left, 1)
+
+    def run(self, instructions: int) -> bool:
+        """Run at most this many instructions. True once the entered function has returned."""
+        cursor = self.cursor
+        end = int(cursor["instructions"]) + instructions
+        while (done := int(cursor["instructions"])) < end:
+            if self._advance(min(end, done + _SLICE)):
+                return True
+        return False
+
+    def _advance(self, limit: int) -> bool:
+        """One run of the engine, and whatever it stopped for. True at the function's return."""
+        (code, entries, lasting), cursor = self.program.snapshot(), self.cursor
+        file, memory, probe = self._file, self.memory, self.probe
+        control: Any = self._paths, self._armed, self._cursors, limit
+        stop = None
+        if self.program.plain and cursor["lead"] < 0 and not len(self.taint.ram):
+            stop = run_group(code, entries, file, memory, probe, None, *control)
+        if stop is None or (stop == Stop.DIVERGED and self.pilot is not None):
+            stop = run_groups(code, entries, lasting, file, memory, probe, self.taint, *control)
+        if stop == Stop.FULL:
+            self.on_full()
+        elif stop == Stop.UNTRANSLATED:
+            if (pc := int(cursor["pc"])) == self._return_address:
+                return True
+            if not self.program.translate(pc):
+                what = f"the firmware jumped to {pc:#x}, where there is no code"
+                raise BadAccess(what, self.site(), pc) if cursor["cycles"] else TargetError(what)
+        elif stop == Stop.BREAK:
+            self._handlers[int(code[cursor["micro"] - 1]["imm"])]()
+        elif stop == Stop.RETURNED:
+            cursor["awaited"] = 0
+            self._handlers[None]()
+        elif stop == Stop.PARTING:
+            self.program.find_join(int(cursor["micro"]))
+        elif stop == Stop.NOTED:
+            self._collect_notes()
+        elif stop != Stop.LIMIT:
+            op = code[cursor["micro"]]
+            if stop != Stop.OUTSIDE or not self._serve(op):
+                raise self._fault(stop, op)
+        return False
+
+    def _fault(self, stop: Stop, op: Any) -> SiteError:
+        site, floor = self.program.site(op["site"]), int(self.cursor["stack_floor"])
+        if stop == Stop.DIVERGED:
+            return Diverged("inputs take different paths", site)
+        if stop == Stop.TAINTED:
+            what = "an address" if USES[op["kind"]] == "address" else "the timing"
+            return Tainted(f"{what} depends on a secret", site)
+        if stop == Stop.REFUSED:
+            text, _, why = (site.instruction or "").partition(" ; ")
+            why = why or "the emulator does not know this instruction"
+            return UnknownInstruction(why, site._replace(instruction=text))
+        overflow = StackOverflow(f"the stack overflows, below {floor:#x}", site)
+        if stop == Stop.OVERFLOW:
+            return overflow
+        address, size = int(self.registers[ADDRESS, self.cursor["pc"]]), int(op["size"])
+        if op["a"] == self.program.front_end.stack_pointer and 0 < floor - address <= _WIDEST_PUSH:
+            return overflow
+        if op["aligned"] and address % size:
+            why = "is not aligned"
+        else:
+            why = "is read-only" if offset_in(self.memory.rom_spans, address, size) >= 0 else ""
+        access = "write" if op["kind"] == Kind.STORE else "read"
+        what = f"cannot {access} {size} bytes at {address:#x}, which {why or 'is not mapped'}"
+        return BadAccess(what, site, address)
+
+    def _serve(self, op: Any) -> bool:
+        """All lanes share the peripherals, so they must ask the same of them."""
+        registers, size = self.registers, int(op["size"])
+        address, value = registers.item(ADDRESS, 0), registers.item(DATA, 0)
+        same = address.to_bytes(4, "little") * LANES + value.to_bytes(4, "little") * LANES
+        if (
+            not self.peripherals
+            or address % size
+            or registers[ADDRESS : DATA + 1].tobytes() != same
+        ):
+            return False
+        try:
+            if int(op["kind"]) == Kind.STORE:
+                self.peripherals.write(address, size, value)
+            else:
+                self.registers[DATA] = self.peripherals.read(address, size)
+        except LookupError:
+            return False
+        self.cursor["served"] = 1
+        return True
+
+
+def fill_lanes(data: Rows) -> Rows:
+    """One row for each lane, the last repeated."""
+    return data[np.minimum(np.arange(LANES), len(data) - 1)]

@@ -1,0 +1,115 @@
+"""Where an address lies, and the slow path of an access: each lane by itself, at any alignment."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ladderlab import TargetError
+from ladderlab.simulation.cpu.compiled import inlined
+from ladderlab.simulation.cpu.lanes import LANES, get, splat
+from ladderlab.simulation.isa.microcode import ACTIVE, ADDRESS, DATA
+
+Region = tuple[int, bytes]  # its address and contents
+
+
+class Memory(NamedTuple):
+    """ROM is the same for all lanes. Any address outside the two belongs to a peripheral.
+
+    Each holds its regions end to end. The first is found fastest. Data is looked for in RAM first.
+    """
+
+    rom: NDArray[np.uint8]
+    rom_base: int
+    rom_size: int
+    rom_spans: NDArray[np.int64]  # [region]: address, size, offset
+    ram: NDArray[np.uint32]  # [word, lane]
+    ram_base: int
+    ram_size: int
+    ram_spans: NDArray[np.int64]
+    address_mask: int
+
+
+def lay_out(regions: Sequence[Region]) -> tuple[bytes, NDArray[np.int64]]:
+    """The regions end to end, each from a word boundary, and their spans."""
+    data, spans = bytearray(), []
+    for address, contents in regions:
+        data += bytes(address - len(data) & 3)
+        spans.append((address, len(contents), len(data)))
+        data += contents
+    for (address, size, _), (following, _, _) in pairwise(sorted(spans)):
+        if address + size > following:
+            raise TargetError(f"the memory at {address:#x} overlaps that at {following:#x}")
+    return bytes(data), np.array(spans, np.int64)
+
+
+def offset_in(spans: NDArray[np.int64], address: int, size: int) -> int:
+    """Where these bytes are kept, or -1."""
+    for i in range(len(spans)):
+        if 0 <= address - spans[i, 0] <= spans[i, 1] - size:
+            return address - spans[i, 0] + spans[i, 2]  # type: ignore[no-any-return]
+    return -1
+
+
+_offset_in = inlined(offset_in)
+
+
+@inlined
+def ram_offset(memory: Memory, address: Any, size: Any) -> Any:
+    if 0 <= address - memory.ram_base <= memory.ram_size - size:
+        return address - memory.ram_base
+    return _offset_in(memory.ram_spans, address, size)
+
+
+@inlined
+def rom_offset(memory: Memory, address: Any, size: Any) -> Any:
+    if 0 <= address - memory.rom_base <= memory.rom_size - size:
+        return address - memory.rom_base
+    return _offset_in(memory.rom_spans, address, size)
+
+
+@inlined
+def mirror(array: Any, row: Any, registers: Any, lead: Any) -> Any:
+    """The row, with the lead's value in the lanes that wait. Without a lead, none do."""
+    values = get(array, row)
+    if lead < 0:
+        return values
+    led = splat(array[row, lead])
+    return led ^ (led ^ values) & get(registers, ACTIVE)
+
+
+@inlined
+def access_each(memory: Memory, registers: Any, size: Any, aligned: bool, store: bool) -> int:
+    """Read each lane's ADDRESS into DATA; a store writes DATA there, and leaves what it replaced.
+
+    Returns the first lane that cannot, or -1.
+    """
+    ram = memory.ram
+    for lane in range(LANES):
+        if not registers[ACTIVE, lane]:
+            continue
+        address, new = np.int64(registers[ADDRESS, lane]), np.int64(registers[DATA, lane])
+        in_ram, old = ram_offset(memory, address, size), np.int64(0)
+        if aligned and address & size - 1:
+            return lane
+        if size == 4 and in_ram & 3 == 0:
+            old = np.int64(ram[in_ram >> 2, lane])
+            if store:
+                ram[in_ram >> 2, lane] = new
+        elif in_ram >= 0:
+            for i in range(size):
+                word, shift = in_ram + i >> 2, 8 * (in_ram + i & 3)
+                byte = np.int64(ram[word, lane]) >> shift & 0xFF
+                old |= byte << 8 * i
+                if store:
+                    ram[word, lane] ^= np.uint32((byte ^ new >> 8 * i & 0xFF) << shift)
+        else:
+            in_rom = rom_offset(memory, address, size)
+            if store or in_rom < 0:
+                return lane
+            for i in range(size):
+                old |= np.int64(memory.rom[in_rom + i]) << 8 * i
+        registers[DATA, lane] = old
+    return -1

@@ -1,0 +1,193 @@
+"""An image's code, translated block by block as execution reaches it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from threading import Lock
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ladderlab.simulation.cpu.cycles import by_cycle
+from ladderlab.simulation.cpu.flow import Flow
+from ladderlab.simulation.cpu.memory import Region, lay_out, offset_in
+from ladderlab.simulation.isa.microcode import (
+    BUS,
+    HIDDEN,
+    MICRO,
+    NOWHERE,
+    OPERAND_BUSES,
+    PENDING,
+    SHADOW,
+    ZERO,
+    FrontEnd,
+    Instruction,
+    Kind,
+    Micro,
+    N,
+    Role,
+    V,
+)
+from ladderlab.simulation.isa.msp430.decoder import MSP430
+from ladderlab.simulation.isa.msp430.extended import MSP430X, MSP430X_LARGE
+from ladderlab.simulation.isa.thumb.decoder import CORTEX_M0, CORTEX_M3, CORTEX_M4
+from ladderlab.targets.firmware.image import Image, Section
+from ladderlab.tracesets.samplemap import Site
+
+FRONT_ENDS = {
+    "cortex-m0": CORTEX_M0,
+    "cortex-m3": CORTEX_M3,
+    "cortex-m4": CORTEX_M4,
+    "msp430": MSP430,
+    "msp430x": MSP430X,
+    "msp430x-large": MSP430X_LARGE,
+}
+_LONGEST_FUNCTION = 1 << 16  # bytes
+_LASTING = {*range(SHADOW), *OPERAND_BUSES, *HIDDEN}
+
+Translation = tuple[NDArray[np.void], NDArray[np.int32], NDArray[np.intp]]
+
+
+class Names(Protocol):
+    """What an image knows of an address."""
+
+    def function_at(self, address: int) -> str | None: ...
+    def line_at(self, address: int) -> tuple[str | None, int | None]: ...
+
+
+def flatten(sections: list[Section]) -> Region:
+    """One run of whole words that holds all the sections, and its address."""
+    base = min(section.address for section in sections) & ~3
+    end = max(section.address + len(section.data) for section in sections)
+    data = bytearray(end - base + 3 & ~3)
+    for section in sections:
+        data[section.address - base : section.address - base + len(section.data)] = section.data
+    return base, bytes(data)
+
+
+class Program:
+    """Machines on several threads may share one.
+
+    `more` are further regions of ROM. `stops` are the addresses at which a machine may break.
+    With `per_cycle`, a probe takes a sample for each cycle.
+    """
+
+    def __init__(
+        self,
+        front_end: FrontEnd,
+        base: int,
+        rom: bytes,
+        image: Names | None = None,
+        *,
+        more: Sequence[Region] = (),
+        stops: Iterable[int] = (),
+        per_cycle: bool = False,
+    ) -> None:
+        self.front_end, self.base, self.image, self.per_cycle = front_end, base, image, per_cycle
+        rom, self.spans = lay_out([(base, rom), *more])
+        self.rom = np.frombuffer(rom, np.uint8)
+        self.stops = {address: i for i, address in enumerate({stop & ~1 for stop in stops})}
+        self.plain = not (self.stops or per_cycle)
+        self.code = np.zeros(1024, MICRO)
+        self.entries = np.full(len(rom) // 2, -1, np.int32)  # by halfword: its block in `code`
+        self._instructions: list[tuple[int, str]] = []  # a micro-operation's `site` indexes this
+        self._used = {*range(16), *range(N, V + 1), BUS, PENDING}  # what lanes that wait must keep
+        self._state = np.array(sorted(self._used), np.intp)
+        self._flow = Flow(self._block, self._cases)
+        self._length = 0
+        self._lock = Lock()
+
+    @classmethod
+    def of(cls, image: Image, per_cycle: bool = False) -> "Program":
+        rom = flatten([section for section in image.sections if not section.writable])
+        return cls(FRONT_ENDS[image.cpu.name], *rom, image, per_cycle=per_cycle)
+
+    def snapshot(self) -> Translation:
+        with self._lock:
+            return self.code, self.entries, self._state
+
+    def _is_far_jump(self, address: int, micro: Micro) -> bool:
+        """A Cortex-M0 has only BL for a long way inside a function."""
+        if not self.image or micro.role != Role.CALL or micro.a != ZERO:
+            return False
+        names = {self.image.function_at(at) for at in (address, micro.imm, micro.imm - 2)}
+        return len(names) == 1 and None not in names
+
+    def _block(self, address: int) -> Iterator[Instruction]:
+        offset = offset_in(self.spans, address, 2)
+        if offset < 0:
+            return
+        end = next(start + size for _, size, start in self.spans if offset < start + size)
+        for instruction in self.front_end.decode(self.rom.data[offset:end], address):
+            if self._is_far_jump(instruction.address, instruction.micros[-1]):
+                instruction.micros[-1] = instruction.micros[-1]._replace(role=Role.JUMP)
+            yield instruction
+            if instruction.ends_block:
+                return
+
+    def _cases(self, jump: int) -> list[int]:
+        """Where a jump through a table of addresses may go: ROM holds at least three in a row that
+        all lie inside its function."""
+        if not self.image or not (name := self.image.function_at(jump)):
+            return []
+        found, function_at = set(), cache(self.image.function_at)
+        width = self.front_end.link_bytes
+        words = self.rom[: len(self.rom) // width * width].view(f"<u{width}").astype(np.int64) & ~1
+        near = abs(words - jump) < _LONGEST_FUNCTION
+        for i in np.flatnonzero(near[:-2] & near[1:-1] & near[2:]):
+            run = words[i : i + 3].tolist()
+            if all(function_at(at) == function_at(at - 2) == name for at in run):
+                found.update(run)
+        return sorted(found)
+
+    def _rows(self, instruction: Instruction) -> list[tuple[int, ...]]:
+        address, site = instruction.address, len(self._instructions)
+        self._instructions.append((address, instruction.text))
+        self._flow.add(instruction)
+        micros = by_cycle(instruction) if self.per_cycle else instruction.micros
+        if address in self.stops:
+            micros = [Micro(Kind.BREAK, imm=self.stops[address]), *micros]
+        places, joins = [address] + [NOWHERE] * (len(micros) - 1), [NOWHERE] * len(micros)
+        jumps = any(micro.kind == Kind.BRANCH for micro in micros)
+        for i, micro in enumerate(micros):
+            self._used |= {micro.d, micro.e} & _LASTING
+            if micro.kind in (Kind.BRANCH, Kind.SKIP):
+                self._used |= {micro.a, micro.b, micro.c}
+            if micro.role == Role.CALL:
+                joins[i] = address + instruction.length
+            elif micro.kind == Kind.SKIP and not jumps:
+                joins[i] = places[i + 1 + micro.imm] = address + 1
+        sp = self.front_end.stack_pointer
+        last = 1 if self.per_cycle else instruction.cycles, sp * any(m.d == sp for m in micros)
+        ends = [(0, 0)] * (len(micros) - 1) + [last]
+        return [(*m, *e, site, *p) for m, e, *p in zip(micros, ends, places, joins, strict=True)]
+
+    def find_join(self, micro: int) -> None:
+        with self._lock:
+            address, _ = self._instructions[self.code["site"][micro]]
+            self.code["join"][micro] = self._flow.join(address)
+
+    def translate(self, address: int) -> bool:
+        """False if there is no code at the address."""
+        offset = offset_in(self.spans, address, 2)
+        if offset < 0:
+            return False
+        with self._lock:
+            if self.entries[offset // 2] >= 0:  # another thread came first
+                return True
+            block = [row for instruction in self._block(address) for row in self._rows(instruction)]
+            start, self._length = self._length, self._length + len(block)
+            if self._length > len(self.code) or len(self._used) > len(self._state):
+                # Running machines keep the old ones, so their entries must not lead to this block.
+                self.code = np.resize(self.code, max(len(self.code), 2 * self._length))
+                self.entries = self.entries.copy()
+                self._state = np.array(sorted(self._used), np.intp)
+            self.code[start : self._length] = block
+            self.entries[offset // 2] = start
+        return True
+
+    def site(self, index: int) -> Site:
+        address, text = self._instructions[index]
+        if not self.image:
+            return Site(address, text)
+        return Site(address, text, self.image.function_at(address), *self.image.line_at(address))

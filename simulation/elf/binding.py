@@ -1,0 +1,135 @@
+"""A campaign's names and arguments, checked against the ELF and turned into addresses."""
+
+from typing import NamedTuple
+
+from ladderlab import InputError
+from ladderlab.simulation.cpu.program import FRONT_ENDS, Program
+from ladderlab.simulation.elf.call import Address, Argument, Buffer, Call, Number, Stub
+from ladderlab.simulation.elf.layout import Layout
+from ladderlab.targets.firmware.dwarf import Parameter, Result
+from ladderlab.targets.firmware.elf import Elf, Symbol, altered_message
+from ladderlab.targets.firmware.prototype import role
+
+
+class Entry(NamedTuple):
+    """A function, with what goes into its argument registers and onto the stack."""
+
+    address: int
+    words: list[int]
+    text: str  # as a call in C
+
+
+class BoundStub(NamedTuple):
+    name: str
+    stub: Stub
+    result: Result
+
+
+def _check(name: str, arguments: tuple[Argument, ...], parameters: list[Parameter]) -> None:
+    """Arguments in the wrong order can still run, and would test the wrong thing."""
+    declared = f"{name}({', '.join(p.name for p in parameters)})"
+    if len(arguments) != len(parameters):
+        raise InputError(f"{declared} takes {len(parameters)} arguments, not {len(arguments)}")
+    kinds = [a.kind if isinstance(a, Buffer) else None for a in arguments]
+    roles = [role(p.name) if p.pointer else None for p in parameters]
+    for given, kind, named, parameter in zip(arguments, kinds, roles, parameters, strict=True):
+        if kind and not parameter.pointer and parameter.name:
+            fault = "is not a pointer"
+        elif parameter.pointer and isinstance(given, Number) and 0 < given.value < 256:
+            fault = "is a pointer"
+        elif kind == "out" and parameter.const:
+            fault = "points to const"
+        elif isinstance(given, Buffer) and given.size < (parameter.size or 0):
+            fault = f"points to {parameter.size} bytes"
+        elif (
+            kind in ("secret", "point", "random")
+            and named not in (None, kind)
+            and "secret" in (kind, named)
+            and (kind, named) in zip(roles, kinds, strict=True)  # and the other way round
+        ):
+            fault = f"looks like the {named}, and another like the {kind}"
+        else:
+            continue
+        raise InputError(
+            f'{declared} gets "{given}" for {parameter.name}, which {fault}: '
+            "give the arguments in the order of the parameters"
+        )
+
+
+class Binding:
+    """Machines on several threads share one."""
+
+    def __init__(self, elf: Elf, call: Call, per_cycle: bool) -> None:
+        elf.check_cpu(call.cpu)
+        self.elf, self.call, self.word = elf, call, 2 if call.cpu == "msp430" else 4
+        # GCC uses the MSP430X's instructions by default, and those include the MSP430's.
+        extended = "msp430x-large" if elf.long_calls else "msp430x"
+        self.front_end = FRONT_ENDS[extended if call.cpu == "msp430" else call.cpu]
+        function = elf.one(call.function)
+        self.layout = Layout(elf, call, function.address)
+        self.function = self._entry(function, call.arguments)
+        self.setup = self._entry(elf.one(call.setup), call.setup_arguments) if call.setup else None
+        self.stubs = {
+            symbol.address: self._stub(name, symbol, stub)
+            for name, stub in call.stubs.items()
+            for symbol in elf.named(name)
+        }
+        names = (call.window,) if isinstance(call.window, str) else call.window or ()
+        marks = [{symbol.address for symbol in elf.named(name)} for name in names]
+        self.opening, self.closing = [*marks, set[int](), set[int]()][:2]
+        if self.opening & self.closing:
+            raise InputError(f"the window's {' and '.join(names)} are one function in {elf.path}")
+        (base, rom), *more = self.layout.rom
+        stops = {*self.stubs, *self.opening, *self.closing}
+        self.program = Program(
+            self.front_end, base, rom, elf, more=more, stops=stops, per_cycle=per_cycle
+        )
+
+    def _stub(self, name: str, symbol: Symbol, stub: Stub) -> BoundStub:
+        if symbol.altered and stub.out is not None:
+            raise InputError(altered_message(symbol))
+        parameters = self.elf.parameters(symbol) or []
+        if stub.out is not None and max(stub.out, stub.size_in or 0) < len(parameters):
+            registers, free = [], 0  # NaCl's randombytes has a 64-bit length, which skips r1
+            for parameter in parameters:
+                count = 1 if parameter.pointer else max(1, (parameter.size or 0) // self.word)
+                registers.append(free + self._padding(count, free))
+                free = registers[-1] + count
+            size_in = None if stub.size_in is None else registers[stub.size_in]
+            stub = stub._replace(out=registers[stub.out], size_in=size_in)
+            if max(stub.out or 0, size_in or 0) > 3:
+                raise InputError(f"the stub of {name} needs its buffer and size in registers")
+        return BoundStub(name, stub, self.elf.result(symbol) or Result(8 * self.word))
+
+    def _entry(self, function: Symbol, arguments: tuple[Argument, ...]) -> Entry:
+        if parameters := self.elf.parameters(function):
+            _check(function.name, arguments, parameters)
+        words: list[int] = []
+        shown = []
+        for i, argument in enumerate(arguments):
+            parameter = parameters[i] if parameters else None
+            shown.append(f"{parameter.name} = {argument}" if parameter else str(argument))
+            if isinstance(argument, Buffer):
+                words.append(self.layout.addresses[argument])
+            elif isinstance(argument, Address):
+                symbol = self.elf.one(argument.symbol, code=False)
+                words.append(symbol.address | (symbol.code and self.word == 4))  # the Thumb bit
+            else:
+                declared = parameter.size if parameter and not parameter.pointer else None
+                words += self._number(argument, declared, len(words))
+        if self.elf.long_calls and len(words) > 4:
+            raise InputError(f"in the large code model {function.name} can get only four arguments")
+        return Entry(function.address, words, f"{function.name}({', '.join(shown)})")
+
+    def _number(self, number: Number, declared: int | None, position: int) -> list[int]:
+        bits, count = 8 * self.word, max(1, (declared or number.size or 0) // self.word)
+        if not -(1 << bits * count - 1) <= number.value < 1 << bits * count:
+            raise InputError(f'the argument {number} has over {bits} bits: write it "u32:N"')
+        words = [number.value >> bits * i & (1 << bits) - 1 for i in range(count)]
+        if self.word == 2 and count > 1 and position + count > 4:
+            raise InputError(f"the MSP430 takes the long {number} only in its argument registers")
+        return [0] * self._padding(count, position) + words
+
+    def _padding(self, words: int, position: int) -> int:
+        """Arm's procedure call standard starts a double word at an even register or stack slot."""
+        return position % 2 if self.word == 4 and words > 1 else 0

@@ -1,0 +1,280 @@
+"""A user's own firmware as a TraceSource.
+
+Samples follow the path of the fixed inputs, so each is one instruction in every trace. Where runs
+part, those samples are marked, and what decided it is noted.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from threading import Lock, local
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ladderlab.simulation.cpu.batches import PILOT, capture_in_batches, with_pilot
+from ladderlab.simulation.cpu.engine import Probe, Weights
+from ladderlab.simulation.cpu.labels import SECRET
+from ladderlab.simulation.cpu.lanes import LANES, rows
+from ladderlab.simulation.elf.binding import Binding
+from ladderlab.simulation.elf.call import Call
+from ladderlab.simulation.elf.findings import Finding, Findings, pack, uses
+from ladderlab.simulation.elf.machine import OwnMachine
+from ladderlab.simulation.elf.paused import PausedRuns
+from ladderlab.simulation.elf.survey import Check, Survey, lanes_present
+from ladderlab.simulation.elf.window import Take, WindowRun
+from ladderlab.simulation.firmware.source import integer_weights
+from ladderlab.simulation.isa.microcode import LEAKING
+from ladderlab.simulation.models import LeakageModel, ScopeModel
+from ladderlab.simulation.scope import TILE, Scope, trace_format
+from ladderlab.targets.firmware.elf import Elf
+from ladderlab.tracesets.source import Inputs, Rows, TileSink
+
+PART = 1 << 20  # samples that are tested at a time. Each part's noise has its own seed.
+_EVERY_LANE = np.uint64(2**64 - 1)
+_TERM_BITS = 10  # an instruction counts fewer than 2^10 bits of one term, so a word holds three
+_TERM_MASK = (1 << _TERM_BITS) - 1
+
+TakeTerms = Callable[[dict[int, int], int, Probe], None]  # first, by term: its shift in a word
+
+
+class OwnFirmware:
+    """`excused` says which of the secret's branches the user has allowed."""
+
+    simulated = True
+    concurrent = True
+    batch_size = LANES - 1
+
+    def __init__(
+        self,
+        elf: Elf,
+        call: Call,
+        *,
+        leakage: LeakageModel,
+        scope: ScopeModel,
+        seed: int,
+        pilot: Inputs,
+        spares: Inputs,
+        check: Check = lambda inputs, outputs: None,
+        excused: Callable[[Finding], bool] = lambda finding: False,
+    ) -> None:
+        self.binding = Binding(elf, call, leakage.per_cycle)
+        self._weights, self._scope, self._seed = integer_weights(leakage, scope), scope, seed
+        self.term_names = [name for name, weight in self._weights._asdict().items() if weight]
+        self._pilot, self._threads, self._lock = pilot, local(), Lock()
+        own, probe, _ = self._rig()
+        self.survey = Survey(own, probe, pilot, spares, check)
+        self.boot_calls, self.sample_map = own.boot_calls, self.survey.sample_map
+        self.findings = Findings(len(self.sample_map))
+        self.findings.merge({"uses": uses(self.survey.dependences)})
+        # It gets all findings, before the batch that added to them can reach a checkpoint.
+        self.on_finding: Callable[[dict[str, Any]], None] = lambda state: None
+        self._surveyed = {key.address for key in self.findings.varied if key.use == "branch"}
+        self._leaks = any(
+            key.use == "branch" and labels & SECRET and not excused(key)
+            for key, labels in self.findings.labels.items()
+        )
+        self._samples = range(len(self.sample_map))
+        self._paused: PausedRuns | None = None
+        self.format = trace_format(scope, len(self.sample_map))
+        self.provenance: Mapping[str, Any] = {
+            "cpu": call.cpu,
+            "image_sha256": elf.sha256,
+            "compiler": elf.compiler,
+            "leakage": leakage.model_dump(),
+            "scope": scope.model_dump(),
+        }
+
+    def parts(self) -> list[range]:
+        return [self._samples[start : start + PART] for start in self._samples[::PART]]
+
+    def part(self, samples: range, paused: PausedRuns | None = None) -> Self:
+        """A source of one of the `parts`. Only the last runs to the end, and so has outputs."""
+        part = copy(self)
+        part._paused = paused
+        part._samples, part.format = samples, replace(self.format, samples=len(samples))
+        return part
+
+    def _rig(self) -> tuple[OwnMachine, Probe, Scope]:
+        """This thread's machine, probe and scope."""
+        if not hasattr(self._threads, "rig"):
+            sites, present = np.zeros(TILE, np.uint32), np.zeros(TILE, np.uint64)
+            self._threads.rig = (
+                OwnMachine(self.binding, self._pilot),
+                Probe(rows(TILE), sites, self._weights, present),
+                Scope(self._scope, self._seed, TILE),
+            )
+        rig: tuple[OwnMachine, Probe, Scope] = self._threads.rig
+        return rig
+
+    def _run(
+        self,
+        inputs: Inputs,
+        samples: range,
+        take: Take,
+        *,
+        whole: bool,
+        tracked: bool = False,
+        weights: Weights | None = None,
+        own: OwnMachine | None = None,
+    ) -> WindowRun:
+        own, probe = own or self._rig()[0], self._rig()[1]
+        own.load(with_pilot(inputs, self._pilot), tracked)
+        offset = self.survey.range.start
+        # Other lanes may run on after the pilot's last sample, and that too must be seen.
+        stop = own.call.instructions.stop if whole and samples else offset + samples.stop
+        run = WindowRun(
+            own,
+            range(offset + samples.start, stop),
+            probe._replace(weights=weights or self._weights),
+            lambda at, tile: take(at - offset, tile),
+            whole,
+        )
+        run.run()
+        return run
+
+    def _run_part(
+        self, paused: PausedRuns, inputs: Inputs, take: Take
+    ) -> tuple[OwnMachine, WindowRun]:
+        """From where the part before has left this batch, if it was kept."""
+        samples, offset = self._samples, self.survey.range.start
+        if waiting := paused.pop(inputs, samples.start):
+            own, run = waiting
+            wanted = range(offset + samples.start, offset + samples.stop)
+            run.resume(wanted, self._rig()[1], lambda at, tile: take(at - offset, tile))
+        else:
+            own = OwnMachine(self.binding, self._pilot)
+            run = self._run(inputs, samples, take, whole=False, own=own)
+        paused.put(inputs, samples.stop, own, run)
+        return own, run
+
+    def capture(self, inputs: Inputs, sink: TileSink) -> Rows:
+        if len(inputs) > self.batch_size:
+            return capture_in_batches(self, inputs, sink)
+        own, _, scope = self._rig()
+        samples, skipped = self._samples, []
+        whole = samples.stop == len(self.sample_map)
+
+        def take(at: int, probe: Probe) -> None:
+            if at % PART == 0:
+                scope.arm(inputs.first + (at // PART << 40))
+            if (parted := probe.present != _EVERY_LANE).any():
+                if not self.findings.skipped[at : at + len(parted)][parted].all():
+                    skipped.append((at, pack(parted)))
+                # These samples are not judged. The pilot's value keeps them from looking faulty.
+                np.copyto(probe.leakage, probe.leakage[:, PILOT:], where=~lanes_present(probe))
+            codes = scope.digitize(probe.leakage, np.arange(len(probe.sites)))
+            sink(at - samples.start, codes[: len(inputs)])
+
+        # A way that the survey did not take may hide a use of the secret. Following labels is
+        # slow, so it is left out where runs part only as surveyed, and the verdict is settled.
+        tracked = whole and bool(self._surveyed) and not self._leaks
+        if self._paused and not whole:
+            own, run = self._run_part(self._paused, inputs, take)
+        else:
+            run = self._run(inputs, samples, take, whole=whole, tracked=tracked)
+        found = own.machine.dependences()
+        outputs = own.outputs()[: len(inputs)] if whole else np.zeros((len(inputs), 0), np.uint8)
+        parted = {d.site.address or 0 for d in found if d.varied and d.use == "branch"}
+        if whole and not tracked and not parted <= self._surveyed:
+            self._run(inputs, range(0), take, whole=True, tracked=True)
+            found, tracked = own.machine.dependences(), True
+        self.gather(
+            {
+                "uses": uses(found if tracked else []),
+                "parted": parted,
+                "skipped": skipped,
+                "strays": bool(run.strays),
+            }
+        )
+        return outputs
+
+    def gathered(self) -> dict[str, Any]:
+        """The findings so far, as JSON values."""
+        with self._lock:
+            return self.findings.state()
+
+    def gather(self, state: Mapping[str, Any]) -> None:
+        """Add those of another process, or of an earlier run."""
+        with self._lock:
+            if self.findings.merge(state):
+                self.on_finding(self.findings.state())
+
+    def _by_term(self, inputs: Inputs, span: range, take: TakeTerms) -> None:
+        """Run a batch without noise, as often as it takes to count each term's bits apart."""
+        names = self.term_names
+        for start in range(0, len(names), 3):
+            shifts = {i: _TERM_BITS * (i - start) for i in range(len(names))[start : start + 3]}
+            packed = dict.fromkeys(Weights._fields, 0)
+            packed |= {names[i]: 1 << shift for i, shift in shifts.items()}
+            self._run(inputs, span, partial(take, shifts), whole=False, weights=Weights(**packed))
+
+    def changes(self, inputs: Inputs, wanted: NDArray[np.uint8], least: int) -> NDArray[np.uint8]:
+        """Those of the wanted terms in which `least` runs of a batch differ from the pilot.
+
+        Both have, by sample, a bit for each of `term_names`.
+        """
+        changed, some = np.zeros_like(wanted), wanted != 0
+
+        def take(shifts: dict[int, int], at: int, probe: Probe) -> None:
+            chosen = np.flatnonzero(some[at : at + len(probe.sites)])
+            words = probe.leakage[chosen, : len(inputs)] ^ probe.leakage[chosen, PILOT:]
+            for i, shift in shifts.items():
+                differing = np.count_nonzero(words & _TERM_MASK << shift, axis=1)
+                changed[at + chosen[differing >= least]] |= 1 << i
+
+        if some.any():
+            self._by_term(inputs, range(some.argmax(), len(some) - some[::-1].argmax()), take)
+        return changed & wanted
+
+    def terms(self, inputs: Inputs, samples: NDArray[np.intp]) -> dict[str, NDArray[np.float64]]:
+        """For one batch, each term's share of these rising samples without noise: [sample, run]."""
+        bits = np.zeros((len(self.term_names), len(samples), len(inputs)))
+
+        def take(shifts: dict[int, int], at: int, probe: Probe) -> None:
+            chosen = slice(*np.searchsorted(samples, [at, at + len(probe.sites)]))
+            words = probe.leakage[samples[chosen] - at, : len(inputs)]
+            for i, shift in shifts.items():
+                bits[i, chosen] = words >> shift & _TERM_MASK
+
+        self._by_term(inputs, range(samples[0], samples[-1] + 1), take)
+        return {
+            n: b * getattr(self._weights, n) for n, b in zip(self.term_names, bits, strict=True)
+        }
+
+    def codes(self, inputs: Inputs, samples: NDArray[np.intp]) -> NDArray[np.int16]:
+        """For one batch, these rising samples as the scope gives them: [sample, run]."""
+        scope, codes = self._rig()[2], np.zeros((len(samples), len(inputs)), np.int16)
+        scope.arm(inputs.first)
+
+        def take(at: int, probe: Probe) -> None:
+            chosen = slice(*np.searchsorted(samples, [at, at + len(probe.sites)]))
+            if chosen.stop > chosen.start:
+                codes[chosen] = scope.digitize(probe.leakage, samples[chosen] - at)[: len(inputs)].T
+
+        self._run(inputs, range(samples[0], samples[-1] + 1), take, whole=False)
+        return codes
+
+    def last_length(self) -> int:
+        """The pilot's instructions in this thread's last run."""
+        return int(self._rig()[0].machine.lane_instructions()[PILOT])
+
+    def registers(self, addresses: set[int]) -> dict[int, list[str]]:
+        """Those that each of these instructions writes."""
+        program, front_end = self.binding.program, self.binding.front_end
+        code = program.snapshot()[0]
+        written: dict[int, dict[str, None]] = {address: {} for address in addresses}
+        for site in np.unique(code["site"][np.isin(code["place"], [*addresses])]).tolist():
+            ops = code[code["site"] == site]
+            address, text = program.site(site)[:2]
+            names = written.get(address or 0, {})
+            for register in np.column_stack([ops["d"], ops["e"]]).ravel().tolist():
+                if register < LEAKING and register != front_end.stack_pointer:
+                    names[front_end.register_names[register]] = None
+            pointer = re.search(r"\[(\w+)|(\w+)!|@(\w+)\+", text or "")
+            if pointer and len(names) > 1:  # it only steps on
+                names.pop(pointer[pointer.lastindex or 0], None)
+        return {address: [*names] for address, names in written.items()}

@@ -1,0 +1,116 @@
+"""What a few runs show of a user's function before any is tested: its window, and what in it and
+in its output follows which input."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ladderlab import InputError
+from ladderlab.simulation.cpu.batches import PILOT, some_runs, with_pilot
+from ladderlab.simulation.cpu.engine import Probe
+from ladderlab.simulation.cpu.labels import POINT, RANDOMNESS, SECRET
+from ladderlab.simulation.cpu.mapping import number_sites
+from ladderlab.simulation.elf.call import Buffer
+from ladderlab.simulation.elf.machine import OwnMachine
+from ladderlab.simulation.elf.window import WindowRun
+from ladderlab.tracesets.samplemap import SampleMap, Span
+from ladderlab.tracesets.source import Inputs, Rows
+
+# These lanes differ from the pilot in one input each. They miss a single bit once in 2^20.
+_VARIED = {SECRET: slice(0, 20), POINT: slice(20, 40), RANDOMNESS: slice(40, 52)}
+_GAP_LANES = range(52, PILOT)  # and these in the bytes that follow a buffer
+_COLUMNS = {SECRET: "secret", POINT: "point", RANDOMNESS: "randomness"}
+SPARES = 20
+
+Check = Callable[[Inputs, Rows], None]
+
+
+def lanes_present(probe: Probe) -> NDArray[np.bool_]:
+    """[sample, lane]."""
+    packed = probe.present.astype("<u8").view(np.uint8).reshape(-1, 8)
+    return np.unpackbits(packed, axis=1, bitorder="little").view(bool)
+
+
+class Survey:
+    """`spares` are SPARES fresh values of each input. `check` refuses wrong outputs."""
+
+    def __init__(
+        self, own: OwnMachine, probe: Probe, pilot: Inputs, spares: Inputs, check: Check
+    ) -> None:
+        self._own, self._probe, call = own, probe, own.call
+        inputs = with_pilot(some_runs(pilot, 0, 0), pilot)
+        # The pilot alone comes first, which finds an endless loop before it has filled the memory.
+        own.load(inputs, tracked=False)
+        plain = WindowRun(own, range(0), probe, lambda *_: None)
+        plain.run()
+        check(pilot, own.outputs()[:1])
+        self.instructions = int(own.machine.lane_instructions()[PILOT])
+        self.calls, self.stub_calls = [*plain.starts], dict(own.stub_calls)
+        self.range = self._range(plain)
+        self.cut = len(self.range) < plain.samples
+
+        for label, lanes in _VARIED.items():
+            fresh = getattr(spares, _COLUMNS[label])[: lanes.stop - lanes.start]
+            getattr(inputs, _COLUMNS[label])[lanes] = fresh
+        self.follows = np.zeros(len(self.range), np.uint8)  # by sample: the inputs that change it
+        self._path = np.zeros(len(self.range), np.uint32)
+        own.load(inputs, tracked=True)
+        gaps = self._toggle_gaps()
+        WindowRun(own, call.instructions, probe, self._take).run()
+        self.dependences = own.machine.dependences()
+        self._toggle_gaps()
+        outputs = own.outputs()
+        changed = (outputs != outputs[PILOT]).any(axis=1)
+        if read := [f'"{buffer}"' for buffer, lane in gaps.items() if changed[lane]]:
+            raise InputError(
+                f"{own.binding.function.text} reads past the end of {' or '.join(read)}: give "
+                "that buffer its whole size"
+            )
+        check(some_runs(inputs, 0, _GAP_LANES.start), outputs[: _GAP_LANES.start])
+        self.output_follows = sum(label for label, lanes in _VARIED.items() if changed[lanes].any())
+
+        region = " to ".join(call.window) if isinstance(call.window, tuple) else call.window
+        spans = {
+            max(start - self.range.start, 0): number if region else None
+            for number, start in plain.starts.items()
+            if start < self.range.stop
+        }
+        self.sample_map = SampleMap(
+            tuple(Span(start, region or call.function, step) for start, step in spans.items()),
+            number_sites(own.binding.program, self._path),
+            self._path,
+        )
+        del self._path, self._own, self._probe
+
+    def _range(self, run: WindowRun) -> range:
+        call = self._own.call
+        window = call.window[0] if isinstance(call.window, tuple) else call.window
+        if not run.starts or (len(call.calls) < 2**60 and run.calls < call.calls.stop):
+            text = f"{call.function} calls {window} {run.calls:,} times"
+            if self._own.binding.elf.inlined(window or "", [self._own.binding.function.address]):
+                text += ", beside its inlined copies (mark it __attribute__((noinline)))"
+            raise InputError(
+                f"{text}, so the window{', as calls gives it,' * bool(run.calls)} is not there"
+            )
+        if not (chosen := range(call.instructions.start, min(call.instructions.stop, run.samples))):
+            raise InputError(f"instructions starts past the window's end: it has {run.samples:,}")
+        return chosen
+
+    def _toggle_gaps(self) -> dict[Buffer, int]:
+        """Change, or change back, the bytes after each buffer in a lane. Returns those lanes."""
+        machine, lanes = self._own.machine, {}
+        for i, (buffer, gap) in enumerate(self._own.layout.gaps.items()):
+            if buffer is not None:
+                lanes[buffer] = _GAP_LANES[i % len(_GAP_LANES)]
+                data = machine.read(gap.start, len(gap))
+                data[lanes[buffer]] ^= np.random.default_rng(i).integers(1, 256, len(gap), np.uint8)
+                machine.write(gap.start, data)
+        return lanes
+
+    def _take(self, at: int, probe: Probe) -> None:
+        samples = slice(at - self.range.start, at - self.range.start + len(probe.sites))
+        self._path[samples] = probe.sites
+        differs = (probe.leakage != probe.leakage[:, PILOT:]) & lanes_present(probe)
+        for label, lanes in _VARIED.items():
+            self.follows[samples] |= differs[:, lanes].any(axis=1) * np.uint8(label)

@@ -1,0 +1,1 @@
+"""Our own firmware in the emulator, as a source of traces."""

@@ -1,0 +1,143 @@
+"""Simulated firmware as a TraceSource."""
+
+from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
+from threading import local
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ladderlab import InputError, TargetError
+from ladderlab.curves import Scheme
+from ladderlab.curves.settings import Protection, Window
+from ladderlab.simulation.cpu.batches import capture_in_batches, columns, with_pilot
+from ladderlab.simulation.cpu.engine import Probe, Weights
+from ladderlab.simulation.cpu.faults import Diverged
+from ladderlab.simulation.cpu.lanes import LANES, rows
+from ladderlab.simulation.cpu.machine import NO_PROBE
+from ladderlab.simulation.cpu.mapping import keep_operations, map_samples
+from ladderlab.simulation.cpu.program import Program
+from ladderlab.simulation.firmware.machine import Firmware
+from ladderlab.simulation.models import LeakageModel, ScopeModel
+from ladderlab.simulation.scope import FRACTION_BITS, TILE, Scope, trace_format
+from ladderlab.targets.firmware.image import Image
+from ladderlab.targets.firmware.settings import REFUSALS, pack_settings
+from ladderlab.tracesets.source import Inputs, Rows, TileSink, TimingLeak, as_rows
+
+_program_of = lru_cache(maxsize=4)(Program.of)  # a campaign's variants translate their image once
+
+
+def integer_weights(leakage: LeakageModel, scope: ScopeModel) -> Weights:
+    """In the units that `Scope` takes."""
+    unit = scope.gain * (1 << FRACTION_BITS)
+    weights = {name: round(weight * unit) for name, weight in leakage.weights().items()}
+    for name, weight in leakage.weights().items():
+        if weight and not weights[name]:
+            raise InputError(f"{name} = {weight:g} vanishes at a gain of {scope.gain:g}")
+    return Weights(**weights)
+
+
+class SimulatedFirmware:
+    """Executes the image for each input, and samples each instruction of the window.
+
+    The last lane always runs the pilot, whose path is the sample map's. So an input that leaves
+    that path is caught even if the rest of its batch leaves with it.
+    """
+
+    simulated = True
+    concurrent = True
+    batch_size = LANES - 1
+
+    def __init__(
+        self,
+        image: Image,
+        scheme: Scheme,
+        protection: Protection,
+        window: Window,
+        *,
+        operations: Collection[str] | None = None,
+        leakage: LeakageModel = LeakageModel(),  # noqa: B008 (frozen)
+        scope: ScopeModel = ScopeModel(),  # noqa: B008
+        seed: int,
+        pilot: Inputs,
+        check_length: Callable[[int], None] = lambda samples: None,  # as the window is mapped
+    ) -> None:
+        self._image, self._program = image, _program_of(image, leakage.per_cycle)
+        self._settings = pack_settings(scheme, protection, window)
+        self._weights, self._scope, self._seed = integer_weights(leakage, scope), scope, seed
+        self._pilot, self._threads = pilot, local()
+
+        path: list[NDArray[np.uint32]] = []
+
+        def follow(probe: Probe, count: int) -> None:
+            check_length(TILE * len(path) + count)
+            path.append(probe.sites[:count].copy())
+
+        self._run(pilot, follow)
+        self.sample_map = self._whole = map_samples(
+            image, self._program, np.concatenate(path), window
+        )
+        self._kept = None
+        if operations is not None:
+            self.sample_map, self._kept = keep_operations(self._whole, operations)
+        self.format = trace_format(scope, len(self.sample_map))
+        self.provenance: Mapping[str, Any] = {
+            "cpu": image.cpu.name,
+            "image_sha256": image.sha256,
+            "compiler": image.compiler,
+            "leakage": leakage.model_dump(),
+            "scope": scope.model_dump(),
+        }
+
+    def _rig(self) -> tuple[Firmware, Probe, Scope]:
+        """This thread's machine, probe and scope."""
+        if not hasattr(self._threads, "rig"):
+            probe = Probe(rows(TILE), np.zeros(TILE, np.uint32), self._weights)
+            scope = Scope(self._scope, self._seed, TILE)
+            self._threads.rig = Firmware(self._image, self._program), probe, scope
+        rig: tuple[Firmware, Probe, Scope] = self._threads.rig
+        return rig
+
+    def _run(self, inputs: Inputs, take: Callable[[Probe, int], None]) -> list[bytes]:
+        firmware, probe, _ = self._rig()
+        machine = firmware.machine
+
+        def empty() -> None:
+            take(probe, int(machine.cursor["samples"]))
+            machine.cursor["samples"] = 0
+
+        def trigger(high: bool) -> None:
+            machine.probe = probe if high else NO_PROBE
+            if not high:
+                empty()
+
+        machine.probe, machine.on_full, firmware.on_trigger = NO_PROBE, empty, trigger
+        firmware.load(self._settings, *columns(inputs))
+        if status := int(firmware.run().max()):
+            raise TargetError(f"the firmware did not run: {REFUSALS[status]}")
+        return firmware.outputs()
+
+    def capture(self, inputs: Inputs, sink: TileSink) -> Rows:
+        if len(inputs) > self.batch_size:
+            return capture_in_batches(self, inputs, sink)
+        firmware, _, scope = self._rig()
+        scope.arm(inputs.first)
+        executed = delivered = 0
+
+        def take(probe: Probe, count: int) -> None:
+            nonlocal executed, delivered
+            kept = self._kept
+            chosen = np.arange(count) if kept is None else np.flatnonzero(kept[executed:][:count])
+            if len(chosen):
+                sink(delivered, scope.digitize(probe.leakage, chosen)[: len(inputs)])
+            executed, delivered = executed + count, delivered + len(chosen)
+
+        try:
+            outputs = self._run(with_pilot(inputs, self._pilot), take)
+        except Diverged as error:
+            sample = executed + int(firmware.machine.cursor["samples"])
+            in_window = firmware.machine.probe is not NO_PROBE
+            place = self._whole.locate(sample) if in_window else error.site.known()
+            raise TimingLeak(place) from error
+        return as_rows(outputs[: len(inputs)])

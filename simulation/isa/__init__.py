@@ -1,0 +1,1 @@
+"""The front ends, which translate each instruction set to micro-operations."""

@@ -1,0 +1,135 @@
+"""The Cortex-M front ends: Thumb, as Capstone prints it, to micro-operations.
+
+Cycles follow the instruction summary of each core's Technical Reference Manual, at zero wait states
+and with a pipeline refill of 2. The Cortex-M0 has the multiplier of one cycle.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cache, partial
+from threading import local
+
+import capstone
+
+from ladderlab.simulation.isa.microcode import FrontEnd, Instruction, Kind, Micro, Unmodelled
+from ladderlab.simulation.isa.thumb.checks import is_unpredictable
+from ladderlab.simulation.isa.thumb.dsp import Dsp
+from ladderlab.simulation.isa.thumb.integer import CONDITIONS, LR, NUMBERS, SP, Core
+from ladderlab.simulation.isa.thumb.system import System
+
+M0 = Core("Cortex-M0", v7=False, dsp=False)
+M3 = Core("Cortex-M3", v7=True, dsp=False)
+M4 = Core("Cortex-M4", v7=True, dsp=True)
+
+_M4_ONLY = Dsp.DSP_FORMS | System.FLOAT_FORMS
+FORMS = System.FORMS | System.SYSTEM_FORMS | _M4_ONLY
+_WIDE_IN_V6 = {"bl", "dmb", "dsb", "isb", "mrs", "msr"}
+_MOST_CASES = 1024  # of a table branch
+
+
+class _Capstone(local):
+    """A handle is slow to open, and threads cannot share one."""
+
+    def __init__(self) -> None:
+        mode = capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS
+        self.handle = capstone.Cs(capstone.CS_ARCH_ARM, mode)
+        self.handle.syntax = capstone.CS_OPT_SYNTAX_NOREGNAME
+
+
+_CAPSTONE = _Capstone()
+
+
+@cache
+def _form_of(mnemonic: str) -> tuple[str, tuple[str, ...]]:
+    for pattern in FORMS:
+        if match := re.fullmatch(pattern, mnemonic.removesuffix(".w")):
+            return pattern, match.groups()
+    raise LookupError(mnemonic)
+
+
+class _Translator(Dsp, System):
+    def translate(self, mnemonic: str, operands: str) -> None:
+        pattern, groups = _form_of(mnemonic)
+        if len(self.encoding) == 4:
+            in_v6 = mnemonic in _WIDE_IN_V6
+        else:
+            in_v6 = not mnemonic.startswith("cb") and not _is_it(self.encoding)
+        if not (self.core.v7 or in_v6) or (pattern in _M4_ONLY and not self.core.dsp):
+            raise Unmodelled(f"a {self.core.name} lacks this instruction")
+        if self.encoding[1] in (0xEF, 0xFF):  # Advanced SIMD
+            raise LookupError(mnemonic)
+        FORMS[pattern](self, re.findall(r"\[.*?\]!?|\{.*?\}|[^,\s][^,]*", operands), *groups)
+
+
+def _is_it(encoding: bytes) -> bool:
+    return encoding[1:] == b"\xbf" and encoding[0] & 15 != 0
+
+
+def _it_conditions(first: int, mask: int) -> list[str]:
+    count = 5 - (mask & -mask).bit_length()
+    return [CONDITIONS[first & 14 | (first << 4 | mask) >> 4 - i & 1] for i in range(count)]
+
+
+def _table(code: memoryview, address: int, start: int, size: int) -> tuple[int, ...]:
+    """Where the branch at the start of `code` may go. Its table ends at the nearest of those."""
+    offsets: list[int] = []
+    while start < min(offsets, default=len(code)) and len(offsets) < _MOST_CASES:
+        offset = 4 + 2 * int.from_bytes(code[start : start + size], "little")
+        start += size
+        if offset < start:  # padding
+            break
+        offsets.append(offset)
+    return tuple(address + offset for offset in offsets)
+
+
+def decode(code: memoryview, address: int, core: Core = M4) -> Iterator[Instruction]:
+    conditions: list[str] = []
+    loaded: int | None = None
+    entry_size = 0  # of the last load
+    while True:
+        encoding = bytes(code[: 4 if len(code) > 1 and code[1] >= 0xE8 else 2])
+        condition = conditions.pop(0) if conditions else ""
+        t, text = _Translator(core, address, encoding, bool(condition)), f"0x{encoding[::-1].hex()}"
+        try:
+            # Capstone never sees an IT, so it keeps no state from one instruction to the next.
+            if _is_it(encoding):
+                conditions = _it_conditions(*divmod(encoding[0], 16))
+                pattern = "".join("et"[c == conditions[0]] for c in conditions)
+                text, mnemonic, operands = f"i{pattern} {conditions[0]}", "nop", ""
+            else:
+                ((_, _, mnemonic, operands),) = _CAPSTONE.handle.disasm_lite(encoding, address, 1)
+                text = f"{mnemonic} {operands}".strip()
+                text += f" (if {condition})" if condition else ""
+            if is_unpredictable(encoding, text):
+                raise Unmodelled("Arm calls this encoding unpredictable")
+            t.translate(mnemonic, operands)
+            if condition:
+                t.predicate(condition)
+        except (LookupError, ValueError):
+            t.micros = [Micro(Kind.REFUSE)]
+        except Unmodelled as reason:
+            t.micros, text = [Micro(Kind.REFUSE)], f"{text} ; {reason}"
+        if t.loads_into is not None and loaded is not None:
+            t.cycles -= all(loaded not in (micro.a, micro.b) for micro in t.micros)
+        loaded = t.loads_into
+        entry_size = next((micro.size for micro in t.micros if micro.kind == Kind.LOAD), entry_size)
+        targets: tuple[int, ...] = ()
+        if re.match(r"tb[bh] \[pc", text):
+            targets = _table(code, address, 4, entry_size)
+        elif text.startswith("add pc") and entry_size in (1, 2):  # clang's, for ARMv6-M
+            targets = _table(code, address, 4 - address % 4, entry_size)
+        yield Instruction(address, text, t.micros, t.cycles, len(encoding), targets, t.second)
+        code, address = code[len(encoding) :], address + len(encoding)
+
+
+CORTEX_M0, CORTEX_M3, CORTEX_M4 = (
+    FrontEnd(
+        partial(decode, core=core),
+        address_bits=32,
+        stack_pointer=SP,
+        link_register=LR,
+        arguments=(0, 1, 2, 3),
+        register_names=tuple(NUMBERS),
+    )
+    for core in (M0, M3, M4)
+)

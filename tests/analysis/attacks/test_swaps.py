@@ -1,0 +1,236 @@
+"""cluster, template and address on made-up steps, whose swaps are known, and on measured ones."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ladderlab import InputError
+from ladderlab.analysis.attacks import Options, attack
+from ladderlab.analysis.attacks.swaps.model import discriminant, standardize
+from ladderlab.analysis.attacks.swaps.readings import combined
+
+STEPS = 200
+
+
+def ladder(seed, steps=STEPS, samples=300, d=3.0, places=slice(40, 48)):
+    """A fixed pattern, data that moves whole stretches together, noise, and the swap."""
+    rng = np.random.default_rng(seed)
+    swaps = rng.integers(0, 2, steps)
+    rows = np.random.default_rng(0).normal(0, 8, samples) + rng.normal(size=(steps, samples))
+    data = np.repeat(rng.normal(0, 3, (steps, samples // 20)), 20, axis=1)
+    rows[:, 100:] += data[:, 100:]
+    rows[:, places] += d * swaps[:, None]
+    return rows, swaps
+
+
+@pytest.fixture
+def run(tmp_path):
+    def call(method, rows, **profile):
+        np.save(tmp_path / "steps.npy", rows)
+        known = None
+        if profile:
+            np.savez(known := tmp_path / "profile.npz", **profile)
+        return attack(method, tmp_path / "steps.npy", Options(profile=known, rows_are_steps=True))
+
+    return call
+
+
+def right(result, swaps):
+    assert result.status == "unchecked", result.reason
+    share = np.mean(np.array(list(result.swaps), int) == swaps)
+    return max(share, 1 - share) if result.guess.complemented else share
+
+
+@pytest.mark.parametrize(
+    "leak",
+    [
+        {},
+        {"d": 9, "places": [250, 251], "samples": 2000},  # under the data's noise
+        {"d": 8, "places": [7]},
+        {"d": 1, "places": slice(0, 100)},  # in no sample alone
+        {"d": 20, "steps": 16},
+    ],
+    ids=["plain", "buried", "one sample", "faint", "16 steps"],
+)
+def test_cluster_finds_the_samples_itself(run, leak):
+    rows, swaps = ladder(1, **leak)
+    assert right(run("cluster", rows), swaps) == 1
+
+
+def test_cluster_passes_over_other_things_with_two_values(run):
+    rows, swaps = ladder(2)
+    rng, number = np.random.default_rng(2), np.arange(STEPS)
+    rows[:, 0:12] += 30 * (number[:, None] >> 1 & 1)  # a counter
+    rows[:, 15:30] += 30 * (rng.random((STEPS, 1)) < 0.08)  # an interrupt
+    rows[:, 60:75] += 30 * (number[:, None] > 90)  # a change of range
+    rows[:, 90:92] += 30 * rng.integers(0, 2, (STEPS, 1))  # a carry
+    rows[0] += 500
+    result = run("cluster", rows)
+    assert right(result, swaps) >= 1 - 1 / STEPS
+    assert 40 <= result.guess.details["points"][0][0]["sample"] < 48
+
+
+def jittered(rows, seed):
+    rng, wide = np.random.default_rng(seed), np.repeat(rows, 4, axis=1)
+    late = rng.integers(0, 25, len(rows))
+    cut = np.array([row[shift : shift - 25] for row, shift in zip(wide, late, strict=True)])
+    return np.rint(4 * (cut + rng.normal(size=cut.shape))).astype(np.int16)
+
+
+def test_oversampling_and_jitter_need_no_preprocessing(run):
+    (rows, swaps), (known, labels) = ladder(3, d=4), ladder(4, d=4)
+    assert right(run("cluster", jittered(rows, 1)), swaps) == 1
+    assert (
+        right(run("template", jittered(rows, 1), traces=jittered(known, 2), swaps=labels), swaps)
+        == 1
+    )
+
+
+def masked(seed, steps=STEPS):
+    rows, first = ladder(seed, steps)
+    second = np.random.default_rng([seed, 1]).integers(0, 2, steps)
+    rows[:, 70:78] += 3 * second[:, None]
+    return rows, first ^ second
+
+
+def test_both_shares_of_a_masked_swap_are_combined(run):
+    (rows, swaps), (known, labels) = masked(5), masked(6, 600)
+    for result in run("cluster", rows), run("template", rows, traces=known, swaps=labels):
+        assert right(result, swaps) == 1
+        assert result.guess.details["shares"] == 2
+
+
+def test_a_swap_that_shows_again_in_the_next_step_is_no_second_share(run):
+    rows, swaps = ladder(7)
+    rows[1:, 70:78] += 2.8 * swaps[:-1, None]
+    assert right(run("cluster", rows), swaps) == 1
+
+
+def test_swaps_are_told_from_the_bits_that_cause_them(run):
+    rows, swaps = ladder(8)
+    rows[:, 60:90] += 5 * (np.cumsum(swaps) % 2)[:, None]
+    assert right(run("cluster", rows), swaps) == 1
+
+
+NOISES = {
+    "Gaussian": lambda rng, n, s: rng.normal(size=(n, s)),
+    "flat": lambda rng, n, s: rng.random((n, s)),
+    "skewed": lambda rng, n, s: rng.exponential(size=(n, s)),
+    "heavy": lambda rng, n, s: rng.standard_t(2, (n, s)),
+    "coarse": lambda rng, n, s: np.rint(rng.normal(0.5, 0.4, (n, s))).astype(np.int8),
+    "factors": lambda rng, n, s: (
+        rng.normal(size=(n, 8)) @ rng.normal(size=(8, s)) + rng.normal(size=(n, s))
+    ),
+    "drift": lambda rng, n, s: np.linspace(0, 30, n)[:, None] + rng.normal(size=(n, s)),
+    "counter": lambda rng, n, s: 9 * (np.arange(n) % 2)[:, None] + rng.normal(size=(n, s)),
+    "ripple": lambda rng, n, s: (
+        4 * np.sin(2 * np.pi * rng.random((n, 1)) + np.arange(s)) + rng.normal(size=(n, s))
+    ),
+}
+
+
+def test_cluster_refuses_dead_traces(run):
+    with pytest.raises(InputError, match="holds one value"):
+        run("cluster", np.zeros((STEPS, 150)))
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_cluster_says_that_noise_has_no_clusters(run, noise):
+    result = run("cluster", NOISES[noise](np.random.default_rng(9), STEPS, 150))
+    assert (result.status, result.secret) == ("failed", None)
+    assert "clusters" in result.reason
+
+
+@pytest.mark.slow
+def test_false_answers_are_rare(run):
+    rng, shapes = np.random.default_rng(10), [(16, 1000), (64, 300), (255, 64), (255, 1000)]
+    answered = [
+        (name, shape)
+        for name in list(NOISES)[:7]
+        for shape in shapes * 10
+        if run("cluster", NOISES[name](rng, *shape)).status != "failed"
+    ]
+    print(f"{len(answered)} of {7 * 40} files of noise got an answer: {answered}")
+    assert sum(name in ("Gaussian", "factors", "drift") for name, _ in answered) <= 1
+    assert len(answered) <= 28  # among many skewed samples, a few steps stand apart in some
+
+
+@pytest.mark.whole
+@pytest.mark.parametrize(("method", "d"), [("cluster", 1.7), ("template", 0.8)])
+def test_confidence_predicts_the_errors(run, method, d):
+    (rows, swaps), (known, labels) = ladder(11, 1500, d=d), ladder(12, 3000, d=d)
+    result = run(
+        method, rows, **({"traces": known, "swaps": labels} if method == "template" else {})
+    )
+    errors = len(swaps) * (1 - right(result, swaps))
+    expected = np.sum(1 - np.array(result.guess.confidence))
+    assert expected > 5
+    assert abs(errors - expected) < 4 * np.sqrt(expected)
+
+
+def test_a_template_follows_another_gain_and_offset(run):
+    (rows, swaps), (known, labels) = ladder(13), ladder(14)
+    assert right(run("template", 1.5 * rows + 20, traces=known, swaps=labels), swaps) == 1
+
+
+def test_a_template_says_when_profile_or_trace_has_no_leak(run):
+    (leaky, labels), (quiet, others) = ladder(15), ladder(16, d=0)
+    assert "profile shows no leak" in run("template", leaky, traces=quiet, swaps=others).reason
+    assert "does not fit" in run("template", quiet, traces=leaky, swaps=labels).reason
+
+
+def test_bad_input_is_refused(run, tmp_path):
+    rows, swaps = ladder(17)
+    for profile, message in [
+        ({"traces": rows}, "lacks a column 'swaps' or 'bits'"),
+        ({"traces": rows, "swaps": swaps[1:]}, "0 or 1 for each"),
+        ({"traces": rows, "swaps": 0 * swaps}, "too few"),
+        ({"traces": rows[:, 1:], "swaps": swaps}, "300 samples .* and 299"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            run("template", rows, **profile)
+    with pytest.raises(InputError, match="at least 12 ladder steps"):
+        run("cluster", rows[:5])
+    with pytest.raises(InputError, match="--rows-are-steps"):
+        attack("cluster", tmp_path / "steps.npy")
+    rows[3, 3] = np.nan
+    with pytest.raises(InputError, match="NaN"):
+        run("cluster", rows)
+
+
+def test_held_out_scores_agree_with_refitting_without_each_step():
+    rows, swaps = ladder(18, 60)
+    steps = rows.astype(np.float32)
+    standardize(steps)
+    found, y = discriminant(steps, swaps == 1), swaps - swaps.mean()
+    x = np.column_stack([steps[:, found.points], np.ones(60)]).astype(float)
+    weights = np.append(found.weights, 0)
+    ridge = (x.T @ (y - x @ weights))[0] / weights[0] * np.diag(weights != 0)
+    for i in range(0, 60, 7):
+        rest, labels = np.delete(x, i, 0), np.delete(y, i)
+        refit = np.linalg.solve(rest.T @ rest + ridge, rest.T @ labels)
+        assert x[i] @ refit == pytest.approx(found.held_out[i], abs=1e-4)
+
+
+def test_shares_combine_as_independent_bits():
+    assert combined([np.array([0.9]), np.array([0.2])]) == pytest.approx(0.9 * 0.8 + 0.1 * 0.2)
+
+
+@pytest.mark.whole
+def test_measured_p256_scalars(shared_data):
+    p256 = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "p256.py"))
+
+    def share(guess, bits):
+        assert guess.failure is None
+        same = np.mean(np.array(guess.values) == bits)
+        return max(same, 1 - same) if guess.complemented else same
+
+    steps, bits = p256["micro_ecc"](shared_data / "traces")
+    assert share(p256["cluster"](steps[0]), bits[0]) > 0.95
+    steps, bits = p256["fpga"](shared_data / "traces", "original_fixed_k")
+    assert share(p256["address"](steps), bits[0]) > 0.95
+    steps, bits = p256["fpga"](shared_data / "traces", "attempt1_fixed_k")
+    known = p256["fpga"](shared_data / "traces", "attempt1_random_k")
+    assert share(p256["template"](steps[0], known), bits[0]) > 0.8

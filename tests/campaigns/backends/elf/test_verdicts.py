@@ -1,0 +1,256 @@
+"""Each way in which a test of a user's function could miss a leak, beside one that passes."""
+
+import pytest
+
+from ladderlab import InputError, TargetError
+from ladderlab.campaigns import wording
+from ladderlab.campaigns.report.compare import compare
+from ladderlab.campaigns.tvla import tvla
+from ladderlab.tracesets.formats.ets import read_ets
+
+THREE = ["out:4", "secret:4", "point:4"]
+WHOLE = ["out:32", "secret:32", "point:32", "random:32"]
+TRIGGERS = {"trigger_high": 0, "trigger_low": 0}
+
+
+def lines(result, kind, through=None):
+    found = (x for x in result.leaks if x["kind"] == kind and through in (None, x.get("through")))
+    return {leak.get("line") for leak in found}
+
+
+@pytest.mark.parametrize("test", ["secret", "point"])
+def test_a_fresh_mask_passes_and_a_fixed_one_leaks(own, line_of, test):
+    passed = own("masked", window="on_share", top={"test": test})
+    assert (passed.verdict, passed.leaks) == ("no-leak", [])
+    assert "outside the window" in wording.not_covered(passed.outcome.summary)
+    fixed = {"test": test, "variants": {"v": {"randomness": "fixed"}}}
+    assert lines(own("masked", window="on_share", top=fixed), "power") == {line_of("share")}
+
+
+@pytest.mark.parametrize(
+    ("flags", "model"),
+    [
+        (("-O0",), "instruction"),
+        (("-O2", "-gdwarf-4"), "instruction"),
+        (("-Os", "-gdwarf-5"), "cycle"),
+    ],
+)
+@pytest.mark.whole
+def test_planted_leaks_are_named_by_their_lines(own, gcc, line_of, flags, model):
+    top = {"scheme": "x25519", "traces": 400, "leakage": {"model": model}}
+    result = own("x25519", WHOLE, top, elf=gcc("planted.c", *flags), window="prepare")
+    assert result.verdict == "leak"
+    assert lines(result, "timing", "branch") == {line_of("branch", "planted.c")}
+    (lookup,) = (leak for leak in result.leaks if leak.get("through") == "address")
+    assert (lookup["function"], lookup["line"]) == ("weight", line_of("lookup", "planted.c"))
+    assert lookup["caller"] == f"planted.c:{line_of('inlined here', 'planted.c')}"
+    assert line_of("unmasked", "planted.c") in lines(result, "power")
+
+
+@pytest.mark.parametrize(
+    "term", ["register_distance", "register_weight", "memory_distance", "bus_value"]
+)
+def test_the_term_that_leaks_is_named(own, term):
+    weights = dict.fromkeys(["register_distance", "register_weight", "memory_distance"], 0.05)
+    weights |= {"bus_distance": 0.05, "bus_value": 0.05, term: 3}
+    top = {"leakage": weights, "fixed_secret": "00000000"}
+    leak = own("rounds", ["out:4", "secret:4", 1], top, window="on_share").leaks[0]
+    assert leak["term"] == term
+    if term.startswith("register"):
+        assert leak["register"] == leak["instruction"].split()[1].rstrip(",")
+
+
+@pytest.mark.parametrize(("function", "window"), [("one_slip", "slip"), ("shares_meet", "unmask")])
+def test_an_unmasked_value_leaks_even_if_its_fixed_weight_is_the_average(
+    own, line_of, function, window
+):
+    top = {"fixed_secret": "0f0f0f0f", "traces": 1000}
+    result = own(function, window=window, top=top, options={"keep": True})
+    assert not result.outcome.ttest.leaking.any()
+    (leak,) = result.leaks
+    assert (result.verdict, leak["line"], leak["test"]) == ("leak", line_of(window), "specific")
+    assert result.max_t == leak["t"] > result.threshold
+    assert tvla(result.folder / "firmware.ets").verdict == "inconclusive"
+
+
+def test_the_specific_test_has_the_t_that_the_model_gives(own):
+    weights = dict.fromkeys(["register_distance", "memory_distance", "bus_distance"], 0)
+    top = {"fixed_secret": "0f0f0f0f", "traces": 2000, "scope": {"noise": 8}}
+    top["leakage"] = weights | {"bus_value": 0, "bus_address": 0, "register_weight": 1}
+    (leak,) = own("one_slip", window="slip", top=top).leaks
+    # A word's weight has σ² = 8. Its halves lie 2σ√(2/π) = 4.5 apart, and keep σ²(1 - 2/π) = 2.9.
+    assert leak["t"] == pytest.approx(4.5 / (4 * (64 + 2.9) / 2000) ** 0.5, abs=4)
+    assert (leak["term"], leak["register"]) == ("register_weight", "r3")
+
+
+def test_an_unmasked_value_under_the_noise_is_inconclusive(own, line_of):
+    result = own("shares_meet", window="unmask", top={"scope": {"noise": 40}})
+    assert (result.verdict, result.leaks) == ("inconclusive", [])
+    assert f"cases.c:{line_of('unmask')} the secret is not masked" in result.causes[0]
+
+
+def test_a_point_test_says_where_it_cannot_see_an_unmasked_secret(own, line_of):
+    result = own("masks_the_point", window="beside_secret", top={"test": "point"})
+    assert result.verdict == "no-leak"
+    said = f"the secret is not masked at cases.c:{line_of('slip')}"
+    assert any(said in caveat for caveat in result.coverage["caveats"])
+
+
+def test_a_store_in_an_it_block_is_named_by_its_condition(own, line_of):
+    assert lines(own("predicated", THREE), "timing") == {line_of("condition")}
+    for comment in ("condition", "guarded"):
+        assert not lines(own("predicated", THREE, allow=[f"cases.c:{line_of(comment)}"]), "timing")
+
+
+def test_a_slow_instruction_that_the_secret_may_skip_is_a_timing_leak(own, line_of):
+    result = own("divides_if", window="on_share")
+    assert (result.verdict, lines(result, "timing")) == ("leak", {line_of("conditional division")})
+
+
+def test_each_caller_of_a_library_that_leaks_is_named_and_compared(own, line_of):
+    once, twice = (own("same", ["secret:16", "point:16", number]) for number in (0, 1))
+    callers = {leak["caller"] for leak in twice.leaks if leak["kind"] == "timing"}
+    assert callers == {f"cases.c:{line_of(f'{nth} compare')}" for nth in ("first", "second")}
+    gained = compare(once.folder, twice.folder)["variants"]["firmware"]["gained"]
+    gained = {leak["caller"] for leak in gained if leak["kind"] == "timing"}
+    assert f"cases.c:{line_of('second compare')}" in gained
+
+
+def test_firmware_that_exits_is_not_told_to_raise_the_limit(own):
+    with pytest.raises(TargetError, match="It gave up"):
+        own("gives_up", ["out:4", "secret:4"], limit=1000)
+
+
+def test_a_branch_that_no_run_takes_is_still_a_leak(own, line_of):
+    result = own("rare_branch", window="on_share", top={"test": "point"}, options={"keep": True})
+    (leak,) = result.leaks
+    assert (result.verdict, leak["line"], leak["observed"]) == ("leak", line_of("rare"), False)
+    assert tvla(result.folder / "firmware.ets").verdict == "inconclusive"
+
+
+def test_an_allowed_branch_is_stated(own, line_of):
+    result = own("rare_branch", window="on_share", allow=[f"cases.c:{line_of('rare')}", "gone"])
+    assert result.verdict == "no-leak"
+    assert result.variations[0]["allowed"]
+    assert "allow: gone matches nothing" in result.coverage["caveats"]
+
+
+def test_a_lookup_on_a_path_that_few_points_take_is_found(own, line_of):
+    result = own("lookup_on_rare_path", window="on_share", top={"test": "point", "traces": 2000})
+    assert lines(result, "timing") == {line_of("hidden lookup")}
+
+
+def test_a_branch_in_the_library_is_named_by_its_caller(own, line_of):
+    leak = own("compare", ["secret:16", "point:16"]).leaks[0]
+    assert (leak["kind"], leak["function"]) == ("timing", "memcmp")
+    assert leak["caller"] == f"cases.c:{line_of('library')}"
+
+
+def test_runs_that_part_on_the_point_before_the_window_are_tested_in_full(own, line_of):
+    result = own("public_branch", window="on_share", top={"test": "point"})
+    assert (result.verdict, result.coverage["samples_tested"]) == ("no-leak", result.samples)
+    assert {(v["function"], *v["depends_on"]) for v in result.variations} == {("wait", "point")}
+
+
+def test_a_leak_after_a_public_branch_is_found_and_is_no_timing_leak(own, line_of):
+    result = own("public_branch", top={"test": "point", "variants": {"v": {"randomness": "fixed"}}})
+    assert line_of("share") in lines(result, "power")
+    assert not lines(result, "timing")
+
+
+def test_runs_that_part_inside_the_window_pass_only_if_that_is_allowed(own):
+    arguments = [*THREE, "random:8"]
+    result = own("random_delay", arguments, window="delayed", options={"keep": True})
+    assert result.verdict == "inconclusive"
+    assert "runs part at cases.c" in result.causes[0]
+    assert tvla(result.folder / "firmware.ets").verdict == "inconclusive"
+    allowed = own("random_delay", arguments, window="delayed", allow=["wait"])
+    assert allowed.verdict == "no-leak"
+    assert any("runs part at" in caveat for caveat in allowed.coverage["caveats"])
+
+
+def test_a_call_that_only_some_runs_make_is_not_passed_over(own):
+    assert own("extra_call", window="on_share", top={"test": "point"}).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        ("ignores", "output does not change with the secret"),
+        ("misses", "nothing in the window changes with the secret"),
+        ("refuses", "output does not change with the secret"),
+    ],
+)
+@pytest.mark.parametrize("test", ["secret", "point"])
+def test_a_test_that_could_show_nothing_is_inconclusive(own, function, cause, test):
+    result = own(function, window="on_share", top={"test": test})
+    assert result.verdict == "inconclusive"
+    assert any(cause in each for each in result.causes)
+
+
+def test_a_stubbed_generator_never_repeats_itself(own):
+    stubs = {"randombytes": ["out", "size"], **TRIGGERS}
+    result = own("with_generator", THREE, window="on_share", stubs=stubs)
+    assert result.verdict == "no-leak"
+    assert any("ideal generator" in caveat for caveat in result.coverage["caveats"])
+
+
+@pytest.mark.parametrize(
+    ("stubs", "verdict"),
+    [({}, "leak"), ({"random_word": 7}, "leak"), ({"random_word": "random"}, "no-leak")],
+)
+def test_a_generator_is_no_better_than_its_stub(own, stubs, verdict):
+    assert own("with_word", THREE, window="on_share", stubs=stubs).verdict == verdict
+
+
+def test_a_generator_of_bytes_does_not_mask_a_word(own):
+    stubs = {"random_byte": "random"}
+    assert own("with_byte", THREE, window="on_share", stubs=stubs).verdict == "leak"
+
+
+def test_a_random_result_has_the_range_of_its_type(own):
+    stubs = dict.fromkeys(["random_byte", "random_signed", "random_bit"], "random")
+    top = {"traces": 2000, "test": "attack"}
+    result = own("draws", ["out:16", "secret:4"], top, stubs=stubs, options={"keep": True})
+    drawn = read_ets(result.folder / "firmware.ets").columns["output"]().view("<i4")[:, :3]
+    assert (drawn.min(axis=0).tolist(), drawn.max(axis=0).tolist()) == ([0, -128, 0], [255, 127, 1])
+
+
+def test_bytes_that_a_stub_fills_in_other_runs_stay_secret(own, line_of):
+    stubs = {"randombytes": ["out", "size"]}
+    result = own("padded", window="on_share", stubs=stubs, top={"test": "point"})
+    assert lines(result, "timing") == {line_of("after the padding")}
+
+
+def test_a_mask_that_is_drawn_at_boot_is_the_same_in_every_run(own):
+    stubs = {"randombytes": ["out", "size"]}
+    result = own("with_boot_mask", THREE, window="on_share", stubs=stubs, setup="boot")
+    assert result.verdict == "leak"
+
+
+def test_a_set_up_that_takes_inputs_runs_each_time(own):
+    setup = {"setup": "expand", "setup_arguments": ["zero:8", "secret:4", "random:4"]}
+    result = own("use_expanded", ["out:4", "zero:8", "point:4"], window="on_share", **setup)
+    assert result.verdict == "no-leak"
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "message"),
+    [
+        ("masked", ["out:4", "point:4", "secret:4", "random:4"], "looks like the secret"),
+        ("masked", ["secret:4", "out:4", "point:4", "random:4"], "points to const"),
+        ("masked", THREE, "takes 4 arguments, not 3"),
+        ("rounds", ["out:4", "secret:4", "point:4"], "is not a pointer"),
+        ("wide", ["out:8", "secret:4", "point:8"], 'reads past the end of "secret:4"'),
+        ("wide", ["out:4", "secret:8", "point:8"], 'writes past the end of "out:4"'),
+    ],
+)
+def test_wrong_arguments_are_refused(own, function, arguments, message):
+    with pytest.raises(InputError, match=message):
+        own(function, arguments)
+
+
+def test_a_scheme_shows_swapped_arguments_without_debug_information(own, gcc):
+    swapped = ["out:32", "point:32", "secret:32", "random:32"]
+    with pytest.raises(TargetError, match="in the other order"):
+        own("x25519", swapped, {"scheme": "x25519"}, elf=gcc("planted.c", "-g0"))

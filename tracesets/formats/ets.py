@@ -1,0 +1,114 @@
+"""Reading the trace file: HDF5 with scared's layout. docs/files.md specifies it."""
+
+import json
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from ladderlab import InputError
+from ladderlab.tracesets.attributes import (
+    FORMAT_VERSION,
+    JSON_ATTRIBUTES,
+    check_types,
+    check_version,
+)
+from ladderlab.tracesets.formats.hdf5 import (
+    Dataset,
+    check_written,
+    columns_beside,
+    opened,
+    plain,
+    read_foreign,
+)
+from ladderlab.tracesets.reading import Reading
+from ladderlab.tracesets.samplemap import SampleMap, Site, Span
+from ladderlab.tracesets.traceset import Seekable, TraceSet, check_matrix
+
+PART_SUFFIX = ".part"
+
+
+def read_ets(path: Path, first: int | None = None, reading: Reading | None = None) -> TraceSet:
+    """Open an HDF5 file, ours or another's. Of an unfinished one, only the `first` so many."""
+    reading = reading or Reading()
+    with opened(path) as file:
+        attributes, traces = read_attributes(path, file), file.get("traces")
+        ours = (
+            attributes or "finished" in file or "sample_map" in file or path.suffix == PART_SUFFIX
+        )
+        if not ours or not isinstance(traces, h5py.Dataset):
+            return read_foreign(path, file, reading)
+        reading.pick(path, ["traces"])
+        check_matrix(f"/traces of {path}", traces.shape, traces.dtype)
+        check_written(f"/traces of {path}", traces)
+        count, samples = traces.shape
+        finished = int(file["finished"][0]) if "finished" in file else count
+        if finished != count or path.suffix == PART_SUFFIX:
+            if first is None or not 0 < first <= finished <= count:
+                raise InputError(
+                    f"{path} is unfinished, with {finished:,} of {count:,} traces: run its "
+                    f"campaign again to resume it, or test those with tvla --traces {finished}"
+                )
+            count = first
+        else:
+            first = None
+        sample_map = _read_sample_map(file["sample_map"]) if "sample_map" in file else None
+        if sample_map is not None and len(sample_map) != samples:
+            raise InputError(f"{path} has {samples:,} samples but a map of {len(sample_map):,}")
+        return TraceSet(
+            path=path,
+            kind="ets",
+            traces=count,
+            samples=samples,
+            dtype=traces.dtype,
+            read=Seekable(partial(Dataset.of(traces).span, False), count),
+            columns=columns_beside(traces, first),
+            attributes=attributes,
+            sample_map=sample_map,
+        )
+
+
+def read_attributes(path: Path, file: Any) -> dict[str, Any]:
+    """Our root attributes as JSON values, or none if the file is another tool's."""
+    if not isinstance(file.attrs.get("format_version"), np.integer):
+        return {}
+    check_version(path, int(file.attrs["format_version"]))
+    attributes = {}
+    for key, value in file.attrs.items():
+        if key in JSON_ATTRIBUTES:
+            attributes[key] = json.loads(value)
+        elif key == "public_key":
+            attributes[key] = np.asarray(value, np.uint8).tobytes().hex()
+        else:
+            attributes[key] = plain(value)
+    check_types(path, attributes)
+    return attributes
+
+
+def write_attributes(file: Any, attributes: Mapping[str, Any]) -> None:
+    for key, value in {**attributes, "format_version": FORMAT_VERSION}.items():
+        if key in JSON_ATTRIBUTES:
+            value = json.dumps(value)
+        elif key == "public_key":
+            value = np.frombuffer(bytes.fromhex(value), np.uint8)
+        if value is not None:
+            file.attrs[key] = value
+
+
+def write_sample_map(group: Any, sample_map: SampleMap) -> None:
+    group.create_dataset("site_index", data=sample_map.site_index, compression="gzip")
+    for name, rows in (("spans", sample_map.spans), ("sites", sample_map.sites)):
+        text = json.dumps([row._asdict() for row in rows]).encode()
+        group.create_dataset(name, data=np.frombuffer(text, np.uint8), compression="gzip")
+
+
+def _read_sample_map(group: Any) -> SampleMap:
+    spans, sites = (json.loads(group[name][()].tobytes()) for name in ("spans", "sites"))
+    return SampleMap(
+        tuple(Span(**span) for span in spans),
+        tuple(Site(**site) for site in sites),
+        group["site_index"][()],
+    )

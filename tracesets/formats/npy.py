@@ -1,0 +1,200 @@
+"""Reading NumPy's .npy and .npz files a batch at a time. Nothing is ever unpickled."""
+
+import math
+import shutil
+import struct
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryFile, gettempdir
+from typing import IO, Any
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
+
+import numpy as np
+from numpy.lib import format as npy_format
+from numpy.typing import NDArray
+
+from ladderlab import InputError
+from ladderlab.tracesets.arrays import from_array, from_arrays
+from ladderlab.tracesets.attributes import EMBEDDED, embedded_attributes
+from ladderlab.tracesets.disk import check_room
+from ladderlab.tracesets.formats.records import Records, blaming, every, fill
+from ladderlab.tracesets.limits import MAX_ARRAYS, check_count, check_fits
+from ladderlab.tracesets.reading import Reading
+from ladderlab.tracesets.traceset import TraceSet, Unreadable
+
+_KIND = "a NumPy file"
+_MOST_GROWTH = {ZIP_STORED: 1, ZIP_DEFLATED: 1032}  # deflate: 258 bytes from two bits
+
+
+@dataclass(frozen=True)
+class NpyArray:
+    """A .npy file, or such a member of a zip archive."""
+
+    path: Path
+    member: str | None = None
+    used: int | None = None  # the rows that count, where more were allocated
+
+    def __str__(self) -> str:
+        if self.member is None:
+            return str(self.path)
+        return f"array {self.member.removesuffix('.npy')!r} of {self.path}"
+
+    @contextmanager
+    def _stream(self) -> Iterator[tuple[IO[bytes], int]]:
+        if self.member is None:
+            with self.path.open("rb") as stream:
+                yield stream, self.path.stat().st_size
+        else:
+            with ZipFile(self.path) as archive, archive.open(self.member) as stream:
+                entry = archive.getinfo(self.member)
+                growth = _MOST_GROWTH.get(entry.compress_type, 10**6)
+                yield stream, min(entry.file_size, growth * self.path.stat().st_size)
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[IO[bytes], tuple[int, ...], bool, np.dtype[Any]]]:
+        """The stream at its first value, the shape, whether columns come first, and the type."""
+        with blaming(self, _KIND), self._stream() as (stream, size):
+            if npy_format.read_magic(stream) == (1, 0):
+                shape, by_column, dtype = npy_format.read_array_header_1_0(stream)
+            else:
+                shape, by_column, dtype = npy_format.read_array_header_2_0(stream)
+            if min(shape, default=0) < 0:
+                raise ValueError(f"its shape is {shape}")
+            if dtype.hasobject:
+                raise Unreadable(
+                    f"{self} holds pickled objects, as NumPy saves traces of unequal lengths. "
+                    "Pickles can run code, so they are never loaded: save one array of numbers"
+                )
+            needed, held = math.prod(shape) * dtype.itemsize, size - stream.tell()
+            if held < needed:
+                raise InputError(f"{self} is cut off: it has {held:,} of {needed:,} bytes")
+            if held > needed:
+                raise InputError(
+                    f"{self} has {held - needed:,} bytes after its array of shape {shape}: "
+                    "if several arrays were saved to it, join them into one"
+                )
+            yield stream, shape, by_column and len(shape) > 1, dtype
+
+    def header(self) -> tuple[tuple[int, ...], np.dtype[Any], bool]:
+        with self._opened() as (_, shape, by_column, dtype):
+            return shape, dtype, by_column
+
+    def whole(self) -> NDArray[Any]:
+        with self._opened() as (stream, shape, by_column, dtype):
+            check_fits(self, math.prod(shape) * dtype.itemsize)
+            values = np.frombuffer(stream.read(), dtype)
+            values = values.reshape(shape, order="F" if by_column else "C")
+            return values if self.used is None else values[: self.used]
+
+    def _plain_offset(self) -> int | None:
+        """Where the array's header lies in the file, unless it is compressed."""
+        if self.member is None:
+            return 0
+        with ZipFile(self.path) as archive, self.path.open("rb") as file:
+            if (entry := archive.getinfo(self.member)).compress_type != ZIP_STORED:
+                return None
+            file.seek(entry.header_offset + 26)  # the lengths of the name and the extra field
+            return entry.header_offset + 30 + int(sum(struct.unpack("<2H", file.read(4))))
+
+    def seeks(self) -> bool:
+        with blaming(self, _KIND):
+            return self._plain_offset() is not None
+
+    def span(self, turned: bool, start: int, stop: int, rows: int) -> Iterator[NDArray[Any]]:
+        with self._opened() as (stream, shape, by_column, dtype):
+            shape = shape if len(shape) > 1 else (1, *shape)
+            lines, length = shape[::-1] if by_column else shape  # as they are stored
+            size, plain = length * dtype.itemsize, self._plain_offset()
+            through = turned == by_column and stop - start == lines  # all of it, in its own order
+            # Of the threads or workers that share a member, the one with its end checks it all.
+            ends = stop == (self.used or shape[turned])
+            if self.member and plain is not None and ends and not through:
+                _check_sum(self.path, self.member, self.path.stat().st_mtime_ns)
+            if turned != by_column and plain is not None:
+                with self.path.open("rb") as file:
+                    at = plain + stream.tell()
+                    yield from gather(file, at, (lines, length), dtype, start, stop, rows)
+            elif turned != by_column:
+                check_room(Path(gettempdir()), lines * size)
+                with TemporaryFile() as unpacked:
+                    shutil.copyfileobj(stream, unpacked)
+                    unpacked.flush()
+                    yield from gather(unpacked, 0, (lines, length), dtype, start, stop, rows)
+            elif plain is not None and not (self.member and through):
+                offsets = every(plain + stream.tell(), size, lines)
+                yield from Records(self.path, offsets, length, dtype).span(start, stop, rows)
+            else:  # through zipfile, which checks the CRC at the member's end
+                stream.seek(stream.tell() + start * size)
+                for first in range(start, stop, rows):
+                    batch = np.empty((min(rows, stop - first), length), dtype)
+                    fill(batch, stream, self)
+                    if first + len(batch) == self.used:
+                        stream.seek(0, 2)
+                    yield batch
+
+
+@lru_cache(maxsize=256)
+def _check_sum(path: Path, member: str, changed: int) -> None:
+    """zipfile compares the CRC when it reaches a member's end, unless it was told to seek."""
+    with ZipFile(path) as archive, archive.open(member) as stream:
+        while stream.read(1 << 20):
+            pass
+
+
+def gather(
+    file: IO[bytes],
+    offset: int,
+    shape: tuple[int, int],
+    dtype: np.dtype[Any],
+    start: int,
+    stop: int,
+    rows: int,
+) -> Iterator[NDArray[Any]]:
+    """A stored matrix's columns, as rows. Mapping a band at a time keeps memory flat."""
+    samples, traces = shape
+    line_size = traces * dtype.itemsize
+    band = max(1, (1 << 26) // line_size)
+    for first in range(start, stop, rows):
+        batch = np.empty((min(rows, stop - first), samples), dtype)
+        for at in range(0, samples, band):
+            size = min(band, samples - at), traces
+            lines = np.memmap(file, dtype, "r", offset + at * line_size, size)
+            batch[:, at : at + band] = lines[:, first : first + len(batch)].T
+        yield batch
+
+
+def read_array(path: Path) -> NDArray[Any]:
+    """All of a small .npy file."""
+    return NpyArray(path).whole()
+
+
+def read_npy(path: Path, reading: Reading) -> TraceSet:
+    reading.pick(path, ["traces"])
+    return from_array(path, "npy", NpyArray(path), reading.layout)
+
+
+def members(path: Path) -> list[str]:
+    with blaming(path, "a zip archive"), ZipFile(path) as archive:
+        names = archive.namelist()
+    check_count(path, len(names), MAX_ARRAYS, "members")
+    return [name for name in names if not name.startswith("__MACOSX/")]
+
+
+def read_npz(path: Path, reading: Reading) -> TraceSet:
+    arrays = {name[:-4]: NpyArray(path, name) for name in members(path) if name.endswith(".npy")}
+    return from_npy_arrays(path, "npz", arrays, reading)
+
+
+def from_npy_arrays(
+    path: Path, kind: str, arrays: Mapping[str, NpyArray], reading: Reading
+) -> TraceSet:
+    others = {name: array for name, array in arrays.items() if name != EMBEDDED}
+    traces = from_arrays(path, kind, others, reading)[1]
+    if EMBEDDED not in arrays:
+        return traces
+    attributes = embedded_attributes(path, str(arrays[EMBEDDED].whole()))
+    columns = {name: read for name, read in traces.columns.items() if name not in attributes}
+    return replace(traces, attributes=attributes, columns=columns)

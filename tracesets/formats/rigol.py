@@ -1,0 +1,56 @@
+"""Rigol's .wfm and .bin files, whose many layouts RigolWFM knows. It loads a file whole."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ladderlab import InputError
+from ladderlab.tracesets.formats.records import blaming, scaling
+from ladderlab.tracesets.limits import check_fits
+from ladderlab.tracesets.reading import Reading
+from ladderlab.tracesets.traceset import Held, Seekable, TraceSet, check_matrix
+
+_GROWTH = 17  # for each byte, the library keeps a code, and a voltage and a time as float64
+_MODELS = ("B", "C", "E", "Z", "2", "4", "5", "6", "7", "8", "DHO")  # detect_model's for Rigol
+
+
+def _load(path: Path, reading: Reading) -> tuple[Any, Any, NDArray[Any]]:
+    """The file, the chosen channel and its one trace."""
+    from RigolWFM import Wfm, detect_model
+
+    check_fits(path, _GROWTH * path.stat().st_size)
+    kind = "a Tektronix, Keysight or Rigol waveform"
+    with blaming(path, kind), np.errstate(all="ignore"):
+        if (model := detect_model(str(path))) not in _MODELS:
+            raise InputError(
+                f"{path} is not {kind}; it looks like a {model} file: export it as CSV"
+            )
+        waveform = Wfm.from_file(str(path))
+    if not (channels := [channel for channel in waveform.channels if channel.volts is not None]):
+        raise InputError(f"{path} holds no analog waveform")
+    channel = channels[reading.pick(path, [channel.name for channel in channels])]
+    # Only the older .wfm layouts give their codes; for the others `raw` is made up from the volts.
+    coded = waveform.parser_name.startswith("wfm")
+    return waveform, channel, (channel.raw if coded else channel.volts.astype(np.float32))[None]
+
+
+def read_rigol(path: Path, reading: Reading) -> TraceSet:
+    waveform, channel, trace = _load(path, reading)
+    check_matrix(path, trace.shape, trace.dtype)
+    gain, offset = 1.0, 0.0
+    if trace.dtype.kind == "u":
+        gain = -float(channel.y_scale)
+        offset = round(float(channel.volts[0]) - gain * int(trace[0, 0]), 12)
+    header = {"instrument": str(waveform.header_name), "channel": channel.name}
+    attributes = scaling(path, float(channel.seconds_per_point), gain, offset, **header)
+
+    def span(start: int, stop: int, rows: int) -> Iterator[NDArray[Any]]:
+        yield _load(path, reading)[2]  # again, lest a folder of them be held in memory
+
+    columns = {"start_time": Held.of(channel.times[0], 1)}
+    return TraceSet(
+        path, "rigol", 1, trace.size, trace.dtype, Seekable(span, 1), columns, attributes
+    )

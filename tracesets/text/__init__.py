@@ -1,0 +1,1 @@
+"""Traces and labels in tables of text."""

@@ -1,0 +1,176 @@
+"""What a table's header and first rows say: titles, units, settings, and which column is a time."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain, pairwise
+
+import numpy as np
+
+from ladderlab import InputError
+from ladderlab.tracesets.arrays import TIME_NAME, is_axis, is_even
+from ladderlab.tracesets.groups import LABEL_NAME
+from ladderlab.tracesets.text.tables import Table, is_number
+
+MOST_CHANNELS = 8  # a table with more columns and no time has a trace in each row
+CHANNEL = re.compile(r"(c|ch|chan|channel|kanal|canal|voie) ?(\d|[a-h])\b", re.IGNORECASE)
+TIME = re.compile(rf"(?:{TIME_NAME})(?![^\W_])(?!_?\d)", re.IGNORECASE)
+
+_INDEX = re.compile(r"(x|n|index|sample|sequence)\b", re.IGNORECASE)
+_MOST_INPUT_BYTES = 64  # of a key or a text that is spread over columns
+# The only prefix outside ASCII is µ, so that is what a byte of another code page stood for.
+_PREFIXES = {
+    **dict.fromkeys(("m", "milli", "м"), 1e-3),
+    **dict.fromkeys(("u", "µ", "μ", "\ufffd", "micro", "mikro", "мк"), 1e-6),
+    **dict.fromkeys(("n", "nano", "н"), 1e-9),
+    **dict.fromkeys(("p", "pico"), 1e-12),
+    **{"k": 1e3, "": 1.0},
+}
+_PREFIX, _SECONDS = f"({'|'.join(_PREFIXES)})", "s|secs?|seconds?|sekunden?|с"
+_UNIT = rf"{_PREFIX}(?:v|volts?|(?-i:A)|amps?|amperes?|в|{_SECONDS})"
+_UNIT_ALONE = re.compile(rf"[(\[]?{_UNIT}[)\]]?", re.IGNORECASE)
+_UNIT_LAST = re.compile(rf"(?:^|[\s(\[_/]){_UNIT}\s*[)\]]?$", re.IGNORECASE)
+_IN_SECONDS = re.compile(rf"\D*[(\[]{_PREFIX}(?:{_SECONDS})[)\]]", re.IGNORECASE)
+_LOST_UNIT = re.compile(r"[(\[]\ufffd{2,4}\w?[)\]]$")
+
+
+def unit_factor(title: str) -> float | None:
+    """To volts, amperes or seconds, if the title ends in a unit."""
+    found = _UNIT_LAST.search(title[-40:])
+    return _PREFIXES.get(found[1].lower()) if found else None
+
+
+def sample_factor(table: Table, title: str) -> float | None:
+    """The same for samples, which must not pass as volts if their unit cannot be read."""
+    if _LOST_UNIT.search(title):
+        raise InputError(
+            f"the unit in {title!r:.60} of {table.path} is not UTF-8 text: save it as UTF-8"
+        )
+    return unit_factor(title)
+
+
+def column_titles(table: Table) -> list[str]:
+    """Each column's name and unit, from the one or two rows above the numbers."""
+    columns = table.numeric[1:] or table.numeric
+    rows = [row for row in table.header if "".join(row).strip("-=_")][-2:]  # no rules
+    rows = [[unicodedata.normalize("NFKC", cell) for cell in row] for row in rows]
+    rows = [[], [], *rows][-2:]
+    if table.delimiter == " " and len(rows[1]) > table.cells:  # as in "Time (ms) Channel A (V)"
+        rows = [[], re.findall(r"\S[^(\[]*[(\[]\S*", " ".join(rows[1][:64]))]
+    names, last = ([*row, *[""] * table.cells][: table.cells] for row in rows)
+    named = all(names[i] and (names[i].isdecimal() or not is_number(names[i])) for i in columns)
+    units = any(_UNIT_ALONE.fullmatch(last[i]) for i in table.numeric[:256])
+    # Tektronix has a row "Label" with the channels' own names above its row "TIME".
+    labelled = any(map(is_label, names)) and not any(map(TIME.match, last[:256]))
+    if named and (units or labelled):
+        return [f"{name} {unit}".strip() for name, unit in zip(names, last, strict=True)]
+    return last if all(last[i] for i in columns) else [""] * table.cells
+
+
+def is_label(title: str) -> bool:
+    return LABEL_NAME.fullmatch(title.partition(" ")[0]) is not None
+
+
+def read_settings(table: Table) -> dict[str, str]:
+    """The keys and values above the numbers or, in older exports, to their left."""
+    rows = table.header[:256]
+    if table.numeric[0] >= 2:
+        rows = rows + [row[:2] for _, row in table.probe[:32]]
+    settings: dict[str, str] = {}
+    for row, below in pairwise([*rows, []]):
+        keys = [cell[:80].lower() for cell in row[:32]]
+        if len(row) > 1 and row[1] and row[0][:1].isalpha():
+            settings.setdefault(keys[0], row[1][:200])
+        for key, equals, value in (cell.partition("=") for cell in keys):
+            if equals:
+                settings.setdefault(key.strip(), value.strip())
+        if keys[:3:2] == ["segments", "segmentsize"] and len(row) > 3:  # LeCroy
+            settings["segmentsize"] = row[3]
+        for key in "start", "increment":  # Rigol has their values in the row below
+            if "increment" in keys[1:] and key in keys[: len(below)]:
+                settings[key] = below[keys.index(key)]
+    return settings
+
+
+def setting(settings: dict[str, str], *keys: str) -> float | None:
+    """Siglent puts the channel before a value, as in "Analog:14000"."""
+    for key in keys:
+        text = settings.get(key, "").rpartition(":")[2].strip()
+        if re.fullmatch(r"[-+]?[0-9]+([.,][0-9]*)?([eE][-+]?[0-9]{1,2})?", text):
+            return float(text.replace(",", "."))
+    return None
+
+
+def find_axes(table: Table, titles: Sequence[str]) -> list[int]:
+    """The columns that count the rows or give their times. The best clock comes first."""
+    narrow = len(table.numeric) <= 2 * MOST_CHANNELS
+    named = [
+        column
+        for column in table.numeric
+        if TIME.match(titles[column]) or (narrow and _IN_SECONDS.fullmatch(titles[column]))
+    ]
+    rest = [column for column in table.numeric if column not in named]
+    rest = rest if narrow else rest[:2]
+    rest = [i for i in rest if not (CHANNEL.match(titles[i]) or is_label(titles[i]))]
+    rising: list[int] = []
+    left = len(table.numeric) - len(named)
+    for column in rest:
+        values = table.probed(column)
+        clock = bool((values != np.floor(values)).any())
+        indexed = not clock and column == table.numeric[0]
+        if (indexed or not (named or rising) or (clock and not named)) and _runs(
+            table, column, titles[column]
+        ):
+            if left > 1 or (len(table.numeric) == 1 and values[0] <= 0):
+                rising.insert(0, column)
+                left -= 1
+            if clock:
+                break
+    axes = named + rising
+    if axes and narrow and len(set(times := table.probed(axes[0]))) > 3:  # one for each channel
+        axes += [i for i in rest if i not in axes and np.array_equal(table.probed(i), times)]
+    return axes
+
+
+def _runs(table: Table, column: int, title: str) -> bool:
+    """A time that runs backwards is still no sample, and a few rows need a title to count."""
+    values = table.probed(column)
+    counted = _INDEX.match(title) and np.array_equal(values, np.arange(len(values)))
+    if counted or is_even(values) or is_even(-values):
+        return True
+    # A slow signal may rise in all of the first rows, and a rounded time may stand still in them.
+    steady = np.array_equal(values, np.sort(values)) and column == table.numeric[0]
+    if len(values) < 16 or not (steady or is_axis(values) or is_axis(-values)):
+        return False
+    rises = falls = 0
+    with suppress(InputError):  # a cell that is no number is refused if its column is read
+        for piece in chain([values], table.column(column)):
+            rises += int(np.count_nonzero(piece[1:] > piece[:-1]))
+            falls += int(np.count_nonzero(piece[1:] < piece[:-1]))
+            if rises + falls > 1 << 16:
+                break
+    return max(rises, falls) >= max(4, 10 * min(rises, falls))
+
+
+def channels_in_rows(
+    table: Table, titles: Sequence[str], columns: Sequence[int]
+) -> dict[str, list[int]]:
+    """With a trace in each row, the columns whose titles follow one pattern are a channel."""
+    families = defaultdict(list)
+    for i in columns:
+        families[re.sub(r"[-+]?[\d.,]+(e[-+]?\d+)?", "…", titles[i], flags=re.I)].append(i)
+    largest = max(families, key=lambda name: len(families[name]))
+
+    def is_input(family: list[int]) -> bool:
+        return len(family) <= _MOST_INPUT_BYTES and all(
+            np.isin(table.probed(i), range(256)).all() for i in family
+        )
+
+    several = {name: family for name, family in families.items() if len(family) > 1}
+    if len(several) > 1 and (found := {k: v for k, v in several.items() if not is_input(v)}):
+        return found
+    return {
+        "traces": families[largest] if 2 * len(families[largest]) > len(columns) else [*columns]
+    }

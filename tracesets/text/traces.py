@@ -1,0 +1,279 @@
+"""Traces in CSV and text: an oscilloscope's export, or a table with a trace in each row."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryFile, gettempdir
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ladderlab import InputError
+from ladderlab.tracesets.arrays import looks_turned
+from ladderlab.tracesets.disk import check_room, open_text
+from ladderlab.tracesets.formats.npy import gather
+from ladderlab.tracesets.formats.records import scaling
+from ladderlab.tracesets.reading import Reading
+from ladderlab.tracesets.text.headings import (
+    CHANNEL,
+    MOST_CHANNELS,
+    TIME,
+    channels_in_rows,
+    column_titles,
+    find_axes,
+    is_label,
+    read_settings,
+    sample_factor,
+    setting,
+    unit_factor,
+)
+from ladderlab.tracesets.text.sidefile import hex_rows
+from ladderlab.tracesets.text.tables import Line, Lines, Table, form, is_number, read_table
+from ladderlab.tracesets.traceset import Held, TraceSet, check_matrix, reader
+
+_FLOAT = np.dtype(np.float64)
+
+
+def _timing(
+    table: Table, settings: dict[str, str], axis: int | None, title: str, end: Line, samples: int
+) -> tuple[float | None, float | None]:
+    """The sample interval and the first sample's time, in seconds. `end` is a trace's last row."""
+    interval = setting(settings, "sample interval", "increment", "tinc") or None
+    if axis is None or "increment" in settings:
+        return interval, setting(settings, "start")
+    number, row = table.probe[0]
+    first = table.number("".join(row[axis : axis + 1]), number)
+    step = (table.number(table.split(end)[axis], end[0]) - first) / max(samples - 1, 1)
+    unit = unit_factor(title) or unit_factor(settings.get("horizontal units", ""))
+    if not 0 < step < np.inf or (unit is None and (step == 1 or title.endswith((")", "]")))):
+        return interval, None  # an index, or a time in an unknown unit
+    return interval or float(f"{step * (unit or 1):.7g}"), first * (unit or 1)
+
+
+def _survey(table: Table, wanted: int) -> tuple[int, Line]:
+    """The number of rows, and row `wanted` or else the last."""
+    count, found = 0, None
+    for block in table.rows():
+        if count <= wanted < count + len(block):
+            found = block.at(wanted - count)
+        count, last = count + len(block), block.at(-1)
+    # Where all values have one format, a shorter one at the very end was cut.
+    cell = table.split(last)[table.filled - 1]
+    cells = ["".join(row[table.cells - 1 :]) for number, row in table.probe if number != last[0]]
+    forms = set(map(form, cells))
+    # A writer that drops trailing zeros has no one format, though a few rows may look so.
+    fixed = len(forms) == 1 and any(re.search(r"0$|[eE]", each) for each in cells)
+    if fixed and count > 8 and len(form(cell)) < len(forms.pop()) and not _is_ended(table.path):
+        raise InputError(f"{table.path} is cut off within its last number, {cell!r:.40}")
+    return count, found or last
+
+
+def _is_ended(path: Path) -> bool:
+    with open_text(path) as file:
+        text = ""
+        while more := file.read(1 << 20):
+            text = more
+    return text[-1:].isspace()
+
+
+def read_text(path: Path, reading: Reading) -> TraceSet:
+    table = read_table(path, reading.decimal)
+    titles = column_titles(table)
+    axes, layout = find_axes(table, titles), reading.layout
+    # A column may be empty in some rows, but holds a channel if it has a value in any.
+    after = [i for i in range(table.numeric[0], table.cells) if i not in axes]
+    sure = set(table.numeric)
+    columns = [
+        i
+        for i in after
+        if i in sure or any(is_number("".join(r[i : i + 1])) for _, r in table.probe)
+    ]
+    if not columns:
+        raise InputError(
+            f"{path} has a time or an index, but no column of samples: line "
+            f"{table.probe[0][0]} is {table.delimiter.join(table.probe[0][1])!r:.80}"
+        )
+    labelled = any(map(is_label, titles)) and len(columns) > 2
+    channelled = axes or len(columns) == 1 or all(CHANNEL.match(titles[i]) for i in columns)
+    wide = layout is None and len(columns) > MOST_CHANNELS
+    if wide and len(axes) == 1 and reading.channel is None and not TIME.match(titles[axes[0]]):
+        channelled = not _numbers_traces(table, axes[0], columns)
+    if layout == "rows" or (layout is None and labelled) or (wide and not channelled):
+        return _by_rows(table, titles, columns, reading, guessed=not (layout or labelled))
+    if layout is None:
+        names = [titles[i] or f"column {i + 1}" for i in columns]
+        remedy = ". If each column is a trace, add --layout columns; if each row is, --layout rows"
+        columns = [columns[reading.pick(path, names, remedy)]]
+    else:
+        reading.pick(path, ["traces"])
+    return _by_columns(table, titles, axes, columns)
+
+
+def _numbers_traces(table: Table, axis: int, columns: Sequence[int]) -> bool:
+    """pandas puts an index before a table, whichever way its traces lie."""
+    counting = bool((np.diff(table.probed(axis)) == 1).all())
+    return counting and looks_turned(table.values(next(table.rows()), columns[:256]).T)
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """Traces that run down the table: one in each column, or one after the other in one."""
+
+    table: Table
+    columns: Sequence[int]
+    factors: NDArray[np.float64]
+    axis: int | None
+    samples: int
+    rows: int
+
+    def _values(self) -> Iterator[NDArray[np.float64]]:
+        used = [*self.columns, *([] if self.axis is None else [self.axis])]
+        row, last = 0, np.nan
+        for lines in self.table.rows():
+            values = self.table.values(lines, used)
+            if self.axis is not None:
+                with np.errstate(invalid="ignore"):
+                    self._check_steps(np.diff(values[:, -1], prepend=last), row, lines)
+            row, last = row + len(lines), values[-1, -1]
+            yield values[:, : len(self.columns)] * self.factors
+        if row != self.rows:
+            raise InputError(f"{self.table.path} changed while it was being read")
+
+    def _check_steps(self, steps: NDArray[np.float64], row: int, lines: Lines) -> None:
+        """A lost or repeated row would shift all later samples. Rounded times vary throughout."""
+        within = (row + np.arange(len(steps))) % self.samples != 0
+        if not (within := within & np.isfinite(steps)).any():
+            return
+        step = np.median(steps[within])
+        odd = within & (np.abs(steps - step) > step / 2)
+        if step == 0 or odd.sum() > max(2, len(steps) // 100):
+            odd[:] = False
+        for index in np.flatnonzero(odd):
+            odd[index] = self._resolution(lines[max(index - 2, 0) : index + 1]) < 1.01 * step
+        if (odd := odd | (within & (steps < 0))).any():
+            number = lines.numbers[int(odd.argmax())]
+            raise InputError(
+                f"the time in {self.table.path} jumps at line {number:,}: "
+                "rows are missing, repeated or out of order, or another trace starts there"
+            )
+
+    def _resolution(self, lines: Lines) -> float:
+        """The last digit's worth in these times. A spreadsheet saves only the digits it shows."""
+        assert self.axis is not None
+        cells = [self.table.split(line)[self.axis].lower() for line in lines]
+        digits = max(len(re.sub(r"e.*|\D", "", cell).lstrip("0")) for cell in cells)
+        size = np.abs(self.table.values(lines, [self.axis])).max()
+        return float(10 ** (np.floor(np.log10(size)) + 1 - digits)) if size > 0 else 0.0
+
+    def span(self, start: int, stop: int, rows: int) -> Iterator[NDArray[Any]]:
+        if len(self.columns) > 1:
+            shape = self.samples, len(self.columns)
+            check_room(Path(gettempdir()), 8 * shape[0] * shape[1])
+            with TemporaryFile() as spool:
+                for values in self._values():
+                    spool.write(values.tobytes())
+                spool.flush()
+                yield from gather(spool, 0, shape, _FLOAT, start, stop, rows)
+            return
+        pieces, piece, skip = self._values(), np.empty(0), start * self.samples
+        for first in range(start, stop, rows):
+            batch, filled = np.empty(min(rows, stop - first) * self.samples), 0
+            while filled < len(batch):
+                piece = piece if len(piece) else next(pieces)[:, 0]
+                piece, skip = piece[skip:], max(skip - len(piece), 0)
+                taken = min(len(piece), len(batch) - filled)
+                batch[filled : filled + taken] = piece[:taken]
+                piece, filled = piece[taken:], filled + taken
+            yield batch.reshape(-1, self.samples)
+
+
+def _by_columns(
+    table: Table, titles: Sequence[str], axes: Sequence[int], columns: Sequence[int]
+) -> TraceSet:
+    path, settings = table.path, read_settings(table)
+    length = int(setting(settings, "segmentsize", "record length") or 0)
+    segments = int(setting(settings, "segments", "fastframe count") or 1)
+    rows, end = _survey(table, length - 1 if segments > 1 else -1)
+    if rows < length * segments or (segments > 1 and (rows != length * segments or length < 1)):
+        raise InputError(
+            f"{path} is cut off or damaged: its header announces {length * segments:,} samples, "
+            f"and it has {rows:,}"
+        )
+    segments = max(segments, 1)
+    if segments > 1 and len(columns) > 1:
+        raise InputError(f"{path} holds segments of several channels: choose one with --channel")
+    samples, count = rows // segments, segments * len(columns)
+    check_matrix(path, (count, samples), _FLOAT)
+
+    axis = axes[0] if axes else None
+    interval, start = _timing(table, settings, axis, titles[axis or 0], end, samples)
+    stated = unit_factor(settings.get("vertical units", "").rpartition(":")[2])
+    factors = np.array(
+        [sample_factor(table, titles[column]) or stated or 1.0 for column in columns]
+    )
+    attributes = scaling(path, interval)
+    header = {"settings": settings} | ({"column": titles[columns[0]]} if len(columns) == 1 else {})
+    if named := len(columns) == 1 and CHANNEL.match(titles[columns[0]]):
+        header["channel"] = named[2].upper()
+    attributes["provenance"] = {"header": header}
+    traces = _Columns(table, columns, factors, axis, samples, rows)
+    held = {} if start is None or segments > 1 else {"start_time": Held.of(start, count)}
+    return TraceSet(
+        path, "text", count, samples, _FLOAT, reader(traces.span, count, False), held, attributes
+    )
+
+
+def _by_rows(
+    table: Table, titles: Sequence[str], columns: Sequence[int], reading: Reading, guessed: bool
+) -> TraceSet:
+    """The columns that are not the channel's describe the traces."""
+    if not (columns := [i for i in columns if not is_label(titles[i])]):
+        raise InputError(f"{table.path} holds labels, but no samples")
+    channels = channels_in_rows(table, titles, columns)
+    columns = list(channels.values())[reading.pick(table.path, list(channels))]
+    sampled = {i for channel in channels.values() for i in channel}
+    for end in 0, -1:  # an untitled column of labels is no sample
+        if len(columns) > 2 and len(table.probe) >= 4 and not titles[columns[end]]:
+            outer, inner = (set(table.probed(columns[i])) for i in (end, 3 * end + 1))
+            if outer < {0, 1} and not inner <= {0, 1}:  # the classes may follow each other
+                outer = set(np.unique(np.concatenate(list(table.column(columns[end])))))
+            if outer == {0, 1} and not inner <= outer:
+                sampled.remove(columns.pop(end))
+    if guessed and looks_turned(table.values(next(table.rows()), columns[:256])):
+        raise InputError(
+            f"the columns of {table.path} look like its traces. "
+            "Say which they are with --layout columns or --layout rows"
+        )
+    rows = _survey(table, -1)[0]
+    check_matrix(table.path, (rows, len(columns)), _FLOAT)
+    factor = sample_factor(table, titles[columns[0]]) or 1.0
+
+    def span(start: int, stop: int, most: int) -> Iterator[NDArray[Any]]:
+        row = 0
+        for lines in table.rows():
+            for first in range(max(start - row, 0), min(stop - row, len(lines)), most):
+                yield table.values(lines[first : min(first + most, stop - row)], columns) * factor
+            if (row := row + len(lines)) >= stop:
+                return
+        raise InputError(f"{table.path} changed while it was being read")
+
+    others = {}
+    for i in sorted(set(range(table.filled)) - sampled):
+        name = titles[i] or f"column{i + 1}"
+        others["group" if is_label(name) and "group" not in others else name] = i
+    described = {name: partial(_column, table, i) for name, i in others.items()}
+    return TraceSet(
+        table.path, "text", rows, len(columns), _FLOAT, reader(span, rows, False), described
+    )
+
+
+def _column(table: Table, column: int) -> NDArray[Any]:
+    cells = [(table.split(line)[column], line[0]) for lines in table.rows() for line in lines]
+    texts = [cell for cell, _ in cells]
+    numbers = all(map(is_number, texts))
+    if not (numbers and len(texts[0]) < 16) and (rows := hex_rows(texts)) is not None:
+        return rows
+    return np.array([table.number(*cell) for cell in cells] if numbers else texts)
