@@ -1,50 +1,29 @@
-"""One planned t-test, fed with tiles from many threads and judged once."""
+"""The detectors: tests whose labels, and so whose number of traces, are fixed before they start."""
 
 import hashlib
+from collections.abc import Callable
+from copy import copy
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ladderlab import InputError
+from ladderlab.analysis.examining import class_counts, examine, max_t
 from ladderlab.analysis.inputs import Rails, as_groups, as_tile, check_alpha, halved
 from ladderlab.analysis.moments import Moments
 from ladderlab.analysis.result import TTestResult
-from ladderlab.analysis.verdict import class_counts, judge, max_t
+from ladderlab.analysis.verdict import Evidence
+from ladderlab.analysis.verdict.judged import Places
 
 _MILESTONES = 32
 _BATCH = 126  # two batches of the simulator, so that no milestone cuts one short
 
 
-class Share:
-    """The sums of some consecutive traces of an assessment, which another process can fill.
-
-    It is a few bytes a trace until its first tile.
-    """
-
-    def __init__(self, first: int, cells: NDArray[np.uint8], like: Moments) -> None:
-        self.rows, self._cells = range(first, first + len(cells)), cells
-        self._settings = like.samples, like.dtype, like.order, like.rails
-
-    @staticmethod
-    def memory(samples: int, order: int, dtype: DTypeLike) -> int:
-        return Moments.memory(4, samples, dtype, order)
-
-    @cached_property
-    def moments(self) -> Moments:
-        return Moments(4, *self._settings)
-
-    def update(self, first_trace: int, first_sample: int, tile: ArrayLike) -> None:
-        """As `Assessment.update`, with the traces numbered as there."""
-        rows, at = as_tile(tile, self.moments.dtype), first_trace - self.rows.start
-        if not 0 <= at <= len(self.rows) - len(rows):
-            raise InputError(f"{len(rows)} traces from number {first_trace} exceed {self.rows}")
-        self.moments.add(rows, self._cells[at : at + len(rows)], first_sample)
-
-
 class Assessment:
-    """A t-test whose labels, and so whose number of traces, are fixed before it starts.
+    """The t-test as a detector.
 
     Any number of threads may call `update`, in any order, and they share one set of sums.
     `mark`, `save` and `result` need a pause, with exactly the first so many traces wholly in.
@@ -60,12 +39,16 @@ class Assessment:
         rails: Rails | None = None,
     ) -> None:
         check_alpha(alpha)
-        self._cells = halved(as_groups(groups))
-        self._moments = Moments(4, samples, dtype, order, rails)
+        self._cells, self._first = halved(as_groups(groups)), 0
+        self._settings = samples, dtype, order, rails
+        self._moments = Moments(4, *self._settings)
         self._growth: dict[int, float] = {}
         self.alpha = alpha
-        self.traces = len(self._cells)
-        self.milestones = _milestones(self.traces)
+
+    @cached_property
+    def _moments(self) -> Moments:
+        """A share has no sums until its first tile."""
+        return Moments(4, *self._settings)
 
     @staticmethod
     def memory(samples: int, order: int, dtype: DTypeLike) -> int:
@@ -73,34 +56,47 @@ class Assessment:
         return Moments.memory(4, samples, dtype, order) + samples * (48 + 20 * order) + (16 << 20)
 
     @property
+    def traces(self) -> int:
+        return len(self._cells)
+
+    @property
+    def milestones(self) -> tuple[int, ...]:
+        """Evenly spaced counts for the growth plot, which end at `traces`."""
+        step = max(1, -(-self.traces // _MILESTONES))
+        if self.traces >= 8 * _BATCH:
+            step = _BATCH * max(1, round(step / _BATCH))
+        return (*range(step, self.traces, step), self.traces)
+
+    @property
     def count(self) -> int:
         """The number of traces that are in: after `restore`, where to go on."""
         counts = self._moments.traces()
         count = sum(counts)
-        if counts != _census(self._cells[:count]):
+        if counts != [np.count_nonzero(self._cells[:count] == cell) for cell in range(4)]:
             raise RuntimeError(f"the {count} traces that are in are not the first {count}")
         return count
 
     def update(self, first_trace: int, first_sample: int, tile: ArrayLike) -> None:
         """Add consecutive traces × consecutive samples. Each value must come exactly once."""
-        rows = as_tile(tile, self._moments.dtype)
-        if not 0 <= first_trace <= self.traces - len(rows):
+        rows, at = as_tile(tile, self._moments.dtype), first_trace - self._first
+        if not 0 <= at <= self.traces - len(rows):
             raise InputError(
                 f"{len(rows)} traces from number {first_trace} exceed the {self.traces} planned"
             )
-        self._moments.add(rows, self._cells[first_trace : first_trace + len(rows)], first_sample)
+        self._moments.add(rows, self._cells[at : at + len(rows)], first_sample)
 
-    def share(self, rows: range) -> Share:
-        return Share(rows.start, self._cells[rows.start : rows.stop], self._moments)
+    def share(self, rows: range) -> Self:
+        share = copy(self)
+        share._cells, share._first = self._cells[rows.start : rows.stop], rows.start
+        del share._moments
+        return share
 
-    def append(self, share: Share) -> None:
+    def merge(self, other: Self) -> None:
         """Add a full share. Only the next one fits, so none can be left out or counted twice."""
-        rows, count = share.rows, sum(self._moments.traces())
-        if rows.start != count:
-            raise RuntimeError(f"{count} traces are in, so those of {rows} are not next")
-        if share.moments.traces() != _census(self._cells[rows.start : rows.stop]):
-            raise RuntimeError(f"the share of {rows} does not hold exactly its traces")
-        self._moments.merge(share.moments)
+        if other._first != (count := sum(self._moments.traces())):
+            raise RuntimeError(f"{count} traces are in, so those from {other._first} are not next")
+        other._expect(other.traces)
+        self._moments.merge(other._moments)
 
     def mark(self, count: int) -> None:
         """Record max |t| at `count` traces for the growth plot, if both classes have begun."""
@@ -112,12 +108,17 @@ class Assessment:
         """The largest |t| so far, which is never judged; None until both classes have begun."""
         return max_t(self._moments) if min(class_counts(self._moments)) >= 2 else None
 
-    def result(self, exact: bool = False) -> TTestResult:
-        """The verdict, which exists only at the planned count. See `judge` for `exact`."""
+    def examined(self, alpha: float, places: Places) -> TTestResult:
+        """The result, which exists only at the planned count."""
         self._expect(self.traces)
-        if self.traces not in self._growth:
-            self.mark(self.traces)
-        return judge(self._moments, self.alpha, sorted(self._growth.items()), exact)
+        return examine(self._moments, alpha, places, self._growth)
+
+    def result(self, exact: bool = False) -> TTestResult:
+        """`exact` traces passed through no instrument, so a value far out is the target's own."""
+        return self.examined(self.alpha, Places(exact=exact))
+
+    def evidence(self, alpha: float, places: Places) -> Evidence:
+        return self.examined(alpha, places).evidence(places.sample_map)
 
     def save(self, path: str | Path) -> None:
         """Write the state. A crash on the way leaves the previous file whole."""
@@ -138,13 +139,29 @@ class Assessment:
             raise RuntimeError(f"{self.count} traces are in, not {count}")
 
 
-def _census(cells: NDArray[np.uint8]) -> list[int]:
-    return [int(np.count_nonzero(cells == cell)) for cell in range(4)]
+class WholeTraces:
+    """The χ² or the bivariate test as a detector. Its tiles must be whole traces."""
 
+    def __init__(self, make: Callable[[], Any], groups: NDArray[np.uint8], first: int = 0) -> None:
+        """`make` gives an empty `ChiSquare` or `BivariateTTest`."""
+        self._make, self._groups, self._first = make, groups, first
 
-def _milestones(traces: int) -> tuple[int, ...]:
-    """Evenly spaced counts that end at `traces`."""
-    step = max(1, -(-traces // _MILESTONES))
-    if traces >= 8 * _BATCH:
-        step = _BATCH * max(1, round(step / _BATCH))
-    return (*range(step, traces, step), traces)
+    @cached_property
+    def _test(self) -> Any:
+        return self._make()
+
+    def update(self, first_trace: int, first_sample: int, tile: NDArray[Any]) -> None:
+        self._test.update(tile, self._groups[first_trace - self._first :][: len(tile)])
+
+    def share(self, rows: range) -> Self:
+        return type(self)(self._make, self._groups[rows.start : rows.stop], rows.start)
+
+    def merge(self, other: Self) -> None:
+        self._test.merge(other._test)
+
+    def mark(self, count: int) -> None:
+        pass
+
+    def evidence(self, alpha: float, places: Places) -> Evidence:
+        found: Evidence = self._test.examined(alpha, places).evidence(places.sample_map)
+        return found

@@ -2,14 +2,23 @@
 
 import mmap
 from collections.abc import Iterator
+from functools import partial
+from threading import Event
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
+from ladderlab.analysis.executors import InShares, InTurn
 from ladderlab.analysis.inputs import as_array
+from ladderlab.analysis.loop import Batch, Executor, cut
+from ladderlab.analysis.moments import STRIPE
+from ladderlab.tracesets.source import TileSink
 from ladderlab.tracesets.traceset import BATCH_BYTES, TraceSet
+
+_TILE = 1 << 22  # samples of an array that are read at a time
+_RESIDENT = 16  # tiles of a mapped file that are read before letting go of their pages
 
 
 class Batches:
@@ -46,6 +55,35 @@ class Batches:
         for first in range(0, self.traces, rows):
             yield source[first : first + rows]
             release_pages(source)
+
+
+class ArrayFeed:
+    """An array, memory map or HDF5 dataset as the loop's feed."""
+
+    def __init__(self, traces: Any) -> None:
+        if not isinstance(getattr(traces, "dtype", None), np.dtype):
+            traces = as_array(traces, "traces")
+        if len(traces.shape) != 2:
+            raise InputError(f"traces must be traces × samples, not of shape {traces.shape}")
+        self._array, self.dtype, self._tiles = traces, traces.dtype, 0
+        self.traces, self.samples = traces.shape
+        self._long = self.samples >= 4 * STRIPE
+
+    def executor(self, threads: int) -> Executor:
+        """With long traces the threads share one set of sums, which would be large to copy."""
+        threads = min(threads, 1 + self.traces * self.samples // _TILE)
+        return InTurn(threads) if self._long else InShares(threads)
+
+    def batches(self, rows: range, stop: Event) -> Iterator[Batch]:
+        width = STRIPE if self._long else self.samples
+        return (Batch(some, partial(self._pour, some, width)) for some in cut(rows, _TILE // width))
+
+    def _pour(self, rows: range, width: int, sink: TileSink) -> None:
+        for left in range(0, self.samples, width):
+            sink(left, self._array[rows.start : rows.stop, left : left + width])
+            self._tiles += 1
+            if self._tiles % _RESIDENT == 0:
+                release_pages(self._array)
 
 
 def release_pages(traces: Any) -> None:

@@ -21,11 +21,13 @@ from ladderlab.analysis.inputs import (
     check_count,
     check_merge,
 )
-from ladderlab.analysis.judged import Judged, judged
 from ladderlab.analysis.moments import ClassMoments, Floats
+from ladderlab.analysis.phrases import counted
 from ladderlab.analysis.result import json_number
 from ladderlab.analysis.tvla import TTest
-from ladderlab.analysis.verdict import NARROW, POWERLESS, Mask, counted
+from ladderlab.analysis.verdict import DoubtKind
+from ladderlab.analysis.verdict.faults import NARROW, POWERLESS
+from ladderlab.analysis.verdict.judged import Judged, Places
 from ladderlab.analysis.welch import MINIMUM_CLASS, Welch, detectable_effect, welch
 from ladderlab.tracesets.limits import check_memory
 from ladderlab.tracesets.samplemap import SampleMap
@@ -33,17 +35,18 @@ from ladderlab.tracesets.samplemap import SampleMap
 _ROUNDING = 1e-12  # a difference of moments this small, relative to them, is zero
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class BivariateResult(Judged):
+    test = "bivariate"
+
     # t[d - 1, j] is for samples j and j + d, fixed minus random. It is 0 past the trace's end.
     t: Floats = field(repr=False)
-    leaking: Mask = field(repr=False)
     pairs: int
     max_t: float
     threshold: float  # at `max_t`
     detectable_effect: float | None  # Cohen's d of the centred product
 
-    def summary(self, sample_map: SampleMap | None = None, limit: int = 50) -> dict[str, Any]:
+    def leaks(self, sample_map: SampleMap | None = None, limit: int = 50) -> list[dict[str, Any]]:
         rows, samples = np.nonzero(self.leaking)
         t, leaks = self.t[rows, samples], []
         for i in np.argsort(-np.abs(t), kind="stable")[:limit]:
@@ -54,14 +57,17 @@ class BivariateResult(Judged):
             leaks.append(
                 {**first, "t": json_number(t[i]), "order": 2, "kind": "power", "with": second}
             )
-        return super().summary() | {
+        return leaks
+
+    def figures(self) -> dict[str, Any]:
+        return {
+            "alpha": self.alpha,
             "window": len(self.t) + 1,
             "pairs": self.pairs,
             "max_t": json_number(self.max_t),
             "threshold": json_number(self.threshold),
             "detectable_effect": self.detectable_effect,
-            "leaking_pairs": len(t),
-            "leaks": leaks,
+            "leaking_pairs": int(np.count_nonzero(self.leaking)),
         }
 
 
@@ -138,11 +144,16 @@ class BivariateTTest:
         np.copyto(b, a, where=np.abs(a - b) < _ROUNDING * np.abs(a))
         return welch(moments[0], moments[1], 1)
 
-    @np.errstate(all="ignore")
     def result(self, alpha: float = 1e-5, exact: bool = False) -> BivariateResult:
-        health, (samples, window, *_) = self._health.result(alpha, exact), self.settings
+        return self.examined(alpha, Places(exact=exact))
+
+    @np.errstate(all="ignore")
+    def examined(self, alpha: float, places: Places) -> BivariateResult:
+        doubts, _ = self._health.soundness(alpha, places, MINIMUM_CLASS[2])
+        counts, (samples, window, *_) = self._health.counts, self.settings
+        skipped = np.zeros(samples, bool) if places.skipped is None else places.skipped
         pairs = (window - 1) * (2 * samples - window) // 2
-        level, small = alpha / pairs, min(health.counts)
+        level, small = alpha / pairs, min(counts)
         t, leaking = np.zeros((window - 1, samples)), np.zeros((window - 1, samples), bool)
         peak, narrow = (0.0, float(-special.ndtri(level / 2))), 0
         for row in range(window - 1):
@@ -150,26 +161,31 @@ class BivariateTTest:
                 t[row, : -row - 1] = np.nan
                 continue
             test = self._compare(row + 1, jointly=False)
+            judged = ~(skipped[: -row - 1] | skipped[row + 1 :])
+            test.t[~judged] = 0
             t[row, : -row - 1] = test.t
             at = np.nan_to_num(np.abs(test.t), nan=0).argmax(axis=0, keepdims=True)
             if (size := abs(test.t.item(at[0]))) > peak[0]:
                 peak = size, test.take(at).thresholds(level).item()
-            if small >= MINIMUM_CLASS[2] and (passed := test.passes(level)).any():
+            if small >= MINIMUM_CLASS[2] and (passed := test.passes(level) & judged).any():
                 # About the joint means the difference is a plain sum over traces, so its spread
                 # under relabelling is known, whatever the distribution.
                 joint = self._compare(row + 1, jointly=True)
                 firm = passed & joint.holds_up(level) & (joint.difference * test.t > 0)
                 leaking[row, : -row - 1] = firm
                 narrow += int(np.count_nonzero(passed & ~firm))
-        effect, faults = detectable_effect(health.counts, level), []
+        effect = detectable_effect(counts, level)
         if small >= 2 and (lost := int(np.count_nonzero(np.isnan(t)))):
-            faults.append(f"{counted(lost, 'pair')} with NaN, infinite or out-of-range products")
+            text = f"{counted(lost, 'pair')} with NaN, infinite or out-of-range products"
+            doubts.append(DoubtKind.NOT_FINITE.cause(text))
         if narrow:
-            faults.append(f"{counted(narrow, 'pair')} {NARROW}")
+            doubts.append(DoubtKind.NARROW_PEAK.cause(f"{counted(narrow, 'pair')} {NARROW}"))
         if effect is None and small >= MINIMUM_CLASS[2]:
-            faults.append(POWERLESS)
+            doubts.append(POWERLESS)
         return BivariateResult(
-            **vars(judged(bool(leaking.any()), faults, health, MINIMUM_CLASS[2])),
+            alpha=float(alpha),
+            counts=counts,
+            doubts=tuple(doubts),
             t=t,
             leaking=leaking,
             pairs=pairs,

@@ -20,13 +20,14 @@ from ladderlab.analysis.inputs import (
     check_merge,
     working_dtype,
 )
-from ladderlab.analysis.judged import Judged, judged
 from ladderlab.analysis.kernels import compiled
 from ladderlab.analysis.moments import Floats
 from ladderlab.analysis.preprocessing.stage import sampled
 from ladderlab.analysis.threads import by_columns
 from ladderlab.analysis.tvla import TTest
-from ladderlab.analysis.verdict import POWERLESS, Mask, describe_samples
+from ladderlab.analysis.verdict import DoubtKind
+from ladderlab.analysis.verdict.faults import POWERLESS, describe_samples
+from ladderlab.analysis.verdict.judged import Judged, Places
 from ladderlab.tracesets.limits import check_memory
 from ladderlab.tracesets.samplemap import SampleMap
 
@@ -108,27 +109,30 @@ def _tail(freedom: Floats, statistic: Floats) -> Floats:
     return np.where(freedom > 0, special.chdtrc(np.maximum(freedom, 1), statistic), 1.0)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ChiSquareResult(Judged):
+    test = "chi_square"
+
     statistic: Floats = field(repr=False)  # Pearson's χ² by sample; NaN where a value was
     freedom: NDArray[np.int64] = field(repr=False)  # pooled bins - 1
     p: Floats = field(repr=False)  # the larger of Pearson's and the G-test's p-values
-    leaking: Mask = field(repr=False)
     level: float  # the p that a sample must be below
 
-    def summary(self, sample_map: SampleMap | None = None, limit: int = 50) -> dict[str, Any]:
+    def leaks(self, sample_map: SampleMap | None = None, limit: int = 50) -> list[dict[str, Any]]:
         samples = np.flatnonzero(self.leaking)
         strongest = samples[np.lexsort((-self.statistic[samples], self.p[samples]))][:limit]
-        leaks = [
+        return [
             {"sample": j, "chi_square": self.statistic.item(j), "p": self.p.item(j)}
             | {"kind": "power", **(sample_map.locate(j) if sample_map else {})}
             for j in strongest.tolist()
         ]
-        return super().summary() | {
+
+    def figures(self) -> dict[str, Any]:
+        return {
+            "alpha": self.alpha,
             "min_p": float(np.fmin.reduce(self.p, initial=1)),
             "level": self.level,
-            "leaking_samples": len(samples),
-            "leaks": leaks,
+            "leaking_samples": int(np.count_nonzero(self.leaking)),
         }
 
 
@@ -181,22 +185,28 @@ class ChiSquare:
         self._counts += other._counts
 
     def result(self, alpha: float = 1e-5, exact: bool = False) -> ChiSquareResult:
-        health, level = self._health.result(alpha, exact), alpha / len(self._low)
+        return self.examined(alpha, Places(exact=exact))
+
+    def examined(self, alpha: float, places: Places) -> ChiSquareResult:
+        doubts, unusable = self._health.soundness(alpha, places, MINIMUM_CLASS)
+        counts, level = self._health.counts, alpha / len(self._low)
         pearson, g, freedom = np.zeros((3, len(self._low)))
         _compare(self._counts, pearson, g, freedom)
-        pearson[np.isnan(health.t[0])] = np.nan
+        pearson[unusable] = np.nan
         # Far out, Pearson's tail is too light for unequal classes and G's for equal ones.
         p = _tail(freedom, np.minimum(pearson, np.maximum(g, 0)))
         p[np.isnan(pearson)] = np.nan
-        passed, faults = p < level, []
-        outside = self._counts[:, :, [0, -1]].sum(axis=0).max(axis=1) > _OUTSIDE * health.traces
-        if outside.any():
-            faults.append(describe_samples(outside, "with many values beyond the bins"))
-        if special.chdtrc(1, 2 * min(health.counts)) >= level and not passed.any():
-            faults.append(POWERLESS)
-        verdict = judged(bool(passed.any()), faults, health, MINIMUM_CLASS)
+        passed = p < level
+        outside = self._counts[:, :, [0, -1]].sum(axis=0).max(axis=1) > _OUTSIDE * sum(counts)
+        if (outside := outside & ~unusable).any():
+            text = describe_samples(outside, "with many values beyond the bins")
+            doubts.append(DoubtKind.BEYOND_BINS.cause(text))
+        if special.chdtrc(1, 2 * min(counts)) >= level and not passed.any():
+            doubts.append(POWERLESS)
         return ChiSquareResult(
-            **vars(verdict),
+            alpha=float(alpha),
+            counts=counts,
+            doubts=tuple(doubts),
             statistic=pearson,
             freedom=freedom.astype(np.int64),
             p=p,

@@ -15,7 +15,7 @@ from ladderlab.analysis.classes import ByClass
 from ladderlab.analysis.inputs import as_array, as_batch, as_predictions, check_count, check_merge
 from ladderlab.analysis.means_sums import ColumnSums, Health
 from ladderlab.analysis.moments import Floats
-from ladderlab.analysis.verdict import Mask
+from ladderlab.analysis.verdict.faults import Mask
 
 Shape = int | tuple[int, ...]
 

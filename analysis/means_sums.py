@@ -2,7 +2,6 @@
 
 All are float64 about a pivot, which is one of each column's first values. An offset therefore
 costs no precision, a constant column has exactly no spread, and integers sum exactly below 2^53.
-Users' pickles name this module, its classes and their attributes.
 """
 
 from dataclasses import dataclass, field
@@ -16,7 +15,7 @@ from ladderlab.analysis.inputs import check_count, flattened, working_dtype
 from ladderlab.analysis.kernels import STRIP, compiled
 from ladderlab.analysis.moments import Floats
 from ladderlab.analysis.threads import by_columns
-from ladderlab.analysis.verdict import DEAD, NOT_FINITE, Mask, describe_faults
+from ladderlab.analysis.verdict.faults import DEAD, NOT_FINITE, Mask, describe_samples
 
 _CACHED = 1 << 20  # bytes of short rows that are sorted by class together
 
@@ -83,7 +82,8 @@ class Health:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return tuple(describe_faults((self.nan, NOT_FINITE), (self.constant, DEAD)))
+        faults = (self.nan, NOT_FINITE), (self.constant, DEAD)
+        return tuple(describe_samples(mask, what) for mask, what in faults if mask.any())
 
 
 class ColumnSums:

@@ -1,7 +1,6 @@
 """Streaming, mergeable moments of each sample, by class."""
 
 import json
-import os
 import threading
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 from ladderlab import InputError
 from ladderlab.analysis import kernels
 from ladderlab.analysis.inputs import Rails, as_rails, check_shape, flattened, working_dtype
+from ladderlab.tracesets.disk import replacing
 
 Floats = NDArray[np.float64]
 
@@ -243,12 +243,8 @@ class Moments:
     def save(self, path: str | Path, plan: Mapping[str, Any], notes: Any = None) -> None:
         """Write the state, replacing `path` only once all of it is on disk."""
         header = {"plan": {"format": _FORMAT, **self.settings(), **plan}, "notes": notes}
-        part = Path(f"{path}.part")
-        with part.open("wb") as file:
+        with replacing(Path(path)) as scratch, scratch.open("wb") as file:
             np.savez(file, header=json.dumps(header), **{n: getattr(self, n) for n in _STATE})
-            file.flush()
-            os.fsync(file.fileno())
-        part.replace(path)
 
     def restored(self, path: str | Path, plan: Mapping[str, Any]) -> tuple["Moments", Any]:
         """The state and notes that `save` wrote, if under the same settings and plan."""

@@ -13,6 +13,10 @@ VERDICTS = {
 }
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def number(value: float) -> str:
     if abs(value) >= 1e308:
         return "∞" if value > 0 else "-∞"
@@ -26,7 +30,7 @@ def evidence(summary: Summary) -> str:
         peak, threshold = number(summary["max_t"]), number(summary["threshold"])
         text = f"max |t| {peak}, threshold {threshold}, in {size}"
         timing = sum(leak["kind"] == "timing" for leak in summary["leaks"])
-        return f"{timing} timing leak{'s' * (timing > 1)}; {text}" if timing else text
+        return f"{counted(timing, 'timing leak')}; {text}" if timing else text
     return "the inputs take different paths through the code" if summary["leaks"] else size
 
 
@@ -46,7 +50,7 @@ def detectable(summary: Summary) -> str:
 
 def over_4_5(summary: Summary) -> str:
     count, chance = summary["over_4_5"], summary["over_4_5_by_chance"]
-    return f"{count:,} value{'s' * (count != 1)} of |t|, where chance gives {chance:.3g}"
+    return f"{counted(count, 'value')} of |t|, where chance gives {chance:.3g}"
 
 
 def headline(summary: Summary) -> str:

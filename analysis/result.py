@@ -1,36 +1,31 @@
 """What a t-test found, and its JSON form."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
 from ladderlab.analysis.display import ttest_card
-from ladderlab.analysis.welch import POWER
+from ladderlab.analysis.verdict.judged import Judged
+from ladderlab.analysis.welch import CLASSIC_THRESHOLD, POWER
 from ladderlab.tracesets.samplemap import SampleMap
-
-Verdict = Literal["leak", "no-leak", "inconclusive"]
 
 _PER_OPERATION = 3  # source lines of one operation that are listed before other operations
 
 
-@dataclass(frozen=True, eq=False)
-class TTestResult:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TTestResult(Judged):
     """A fixed-against-random test, judged once. docs/verdicts.md explains each field."""
 
-    verdict: Verdict
-    causes: tuple[str, ...]  # why it is inconclusive; empty otherwise
-    warnings: tuple[str, ...]  # what else is amiss
-    t: NDArray[np.float64] = field(repr=False)  # orders × samples; fixed minus random
-    leaking: NDArray[np.bool_] = field(repr=False)  # orders × samples
+    test = "t-test"
+
+    t: NDArray[np.float64] = field(repr=False)  # orders × samples, as `leaking`; fixed minus random
     max_t: float
     threshold: float  # at the strongest leak or, without one, at `max_t`
     thresholds: tuple[float, ...]  # the same for each order
-    alpha: float
     detectable_effect: float | None
-    counts: tuple[int, int]  # fixed and random traces
     nan_samples: int
     dead_samples: int
     wild_samples: int
@@ -40,7 +35,6 @@ class TTestResult:
     over_4_5_by_chance: float
     classic_samples: int | None  # over 4.5 with one sign in both halves; None without halves
     growth: tuple[tuple[int, float], ...] = field(repr=False)  # (traces, max |t|)
-    unsound: tuple[str, ...] = ()  # the faults of the traces themselves, whatever the test
 
     @property
     def traces(self) -> int:
@@ -73,12 +67,15 @@ class TTestResult:
             leaks.append({"sample": sample, "t": t, "order": row + 1, "kind": "power", **place})
         return leaks
 
-    def summary(self, sample_map: SampleMap | None = None, limit: int = 50) -> dict[str, Any]:
-        """The result as strict JSON, in which an infinite t is 1e308."""
+    def _in_idle_gap(self, gap: int) -> str | None:
+        t = np.nan_to_num(self.t[:, :gap], posinf=1e100, neginf=-1e100)
+        # A mean of t has a variance of at most 1, however the samples correlate. It finds an
+        # offset that is too faint for any one of the gap's few samples.
+        differ = self.leaking[:, :gap].any() or abs(t[0].mean()) > CLASSIC_THRESHOLD
+        return f"|t| up to {min(np.abs(t).max(), 1e6):.1f}" if differ else None
+
+    def figures(self) -> dict[str, Any]:
         return {
-            "verdict": self.verdict,
-            "causes": list(self.causes),
-            "warnings": list(self.warnings),
             "max_t": json_number(self.max_t),
             "threshold": json_number(self.threshold),
             "traces": self.traces,
@@ -97,7 +94,6 @@ class TTestResult:
             "over_4_5_by_chance": self.over_4_5_by_chance,
             "classic_samples": self.classic_samples,
             "growth": [[count, json_number(peak)] for count, peak in self.growth],
-            "leaks": self.leaks(sample_map, limit),
         }
 
     def _repr_html_(self) -> str:

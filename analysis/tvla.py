@@ -1,33 +1,24 @@
 """The fixed-against-random t-test, on a whole set or batch by batch."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike
 
 from ladderlab import InputError
-from ladderlab.analysis.batches import release_pages
-from ladderlab.analysis.inputs import (
-    Rails,
-    as_array,
-    as_batch,
-    as_groups,
-    as_tile,
-    check_alpha,
-    halved,
-)
-from ladderlab.analysis.moments import MAX_TRACES, STRIPE, Moments
+from ladderlab.analysis.assessment import Assessment
+from ladderlab.analysis.batches import ArrayFeed
+from ladderlab.analysis.examining import class_counts, examine, soundness
+from ladderlab.analysis.inputs import Rails, as_batch, as_groups, check_alpha
+from ladderlab.analysis.loop import accumulate
+from ladderlab.analysis.moments import MAX_TRACES, Moments
 from ladderlab.analysis.result import TTestResult
-from ladderlab.analysis.threads import split_work, usable_cores
-from ladderlab.analysis.verdict import class_counts, judge
+from ladderlab.analysis.threads import usable_cores
+from ladderlab.analysis.verdict import Doubt
+from ladderlab.analysis.verdict.faults import Mask, small_class
+from ladderlab.analysis.verdict.judged import Places
 from ladderlab.tracesets.traceset import TraceSet
-
-_TILE = 1 << 22  # samples read at a time
-_RESIDENT = 1 << 26  # bytes of a mapped file that a thread reads before letting go of them
 
 
 class TTest:
@@ -64,8 +55,15 @@ class TTest:
         self._moments.merge(other._moments)
 
     def result(self, alpha: float = 1e-5, exact: bool = False) -> TTestResult:
-        """See `judge` for `exact`."""
-        return judge(self._moments, alpha, exact=exact)
+        """`exact` traces passed through no instrument, so a value far out is the target's own."""
+        return examine(self._moments, alpha, Places(exact=exact))
+
+    def soundness(self, alpha: float, places: Places, least: int) -> tuple[list[Doubt], Mask]:
+        """The doubts of a test that needs `least` traces a class, and the samples it cannot use."""
+        doubts, unusable = soundness(self._moments, alpha, places)
+        if min(self.counts) < least:
+            doubts.insert(0, small_class(self.counts, f"this test needs {least}"))
+        return doubts, unusable
 
     def save(self, path: str | Path) -> None:
         self._moments.save(path, {"groups": None})
@@ -93,52 +91,9 @@ def ttest(
     check_alpha(alpha)
     if isinstance(traces, TraceSet):
         raise InputError("ttest takes an array: test a file with ladderlab.campaigns.tvla.tvla")
-    if not isinstance(getattr(traces, "dtype", None), np.dtype):
-        traces = as_array(traces, "traces")
-    if len(traces.shape) != 2:
-        raise InputError(f"traces must be traces × samples, not of shape {traces.shape}")
     if threads is not None and threads < 1:
         raise InputError(f"threads must be at least 1, not {threads}")
-    count, samples = traces.shape
-    cells = halved(as_groups(groups, count))
-    threads = min(threads or usable_cores(), 1 + count * samples // _TILE)
-    new_sums = partial(Moments, 4, samples, traces.dtype, order, rails)
-    total = new_sums()
-    if samples >= 4 * STRIPE:  # long traces: the threads share one set of sums, by columns
-        shares = [(total, range(count), part) for part in split_work(samples, threads)]
-    else:
-        parts = enumerate(split_work(count, threads))
-        shares = [(new_sums() if i else total, part, range(samples)) for i, part in parts]
-    stop = threading.Event()
-    with ThreadPoolExecutor(threads) as pool:
-        try:
-            list(pool.map(lambda share: _feed(traces, cells, stop, *share), shares))
-        finally:
-            stop.set()  # so that an error or Ctrl-C does not wait for the whole file
-    for sums, _, _ in shares:
-        if sums is not total:
-            total.merge(sums)
-    return judge(total, alpha)
-
-
-def _feed(
-    traces: Any,
-    cells: NDArray[np.uint8],
-    stop: threading.Event,
-    sums: Moments,
-    rows: range,
-    columns: range,
-) -> None:
-    width = min(len(columns), 4 * STRIPE)
-    height, resident = _TILE // width, 0
-    for top in rows[::height]:
-        batch = slice(top, min(top + height, rows.stop))
-        for left in columns[::width]:
-            if stop.is_set():
-                return
-            tile = traces[batch, left : min(left + width, columns.stop)]
-            sums.add(as_tile(tile, sums.dtype), cells[batch], left)
-            resident += tile.nbytes
-            if resident >= _RESIDENT:
-                resident = 0
-                release_pages(traces)
+    feed = ArrayFeed(traces)
+    test = Assessment(as_groups(groups, feed.traces), feed.samples, feed.dtype, order, alpha, rails)
+    accumulate(feed, [test], executor=feed.executor(threads or usable_cores()))
+    return replace(test.result(), growth=())

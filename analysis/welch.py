@@ -15,6 +15,8 @@ POWER = 0.95
 # Traces in the smaller class, by order. benchmarks/calibrate.py derives them.
 MINIMUM_CLASS = {1: 30, 2: 200, 3: 500}
 
+Pair = tuple[Any, Any]  # for each class: one value, or one for each sample
+
 _ROUNDING = 1e-12  # a difference of moments this small, relative to them, is zero
 
 
@@ -36,16 +38,11 @@ class Welch(NamedTuple):
         return welch(self.fixed.take(samples), self.random.take(samples), self.order)
 
     def degrees_of_freedom(self) -> Floats:
-        """Welch-Satterthwaite. Two constant classes count as equally noisy."""
-        (n0, n1), (v0, v1) = self.counts, self.variances
-        with np.errstate(all="ignore"):
-            share = np.where(v0 + v1 > 0, v0 / n0 / (v0 / n0 + v1 / n1), n1 / (n0 + n1))
-        freedom: Floats = 1 / (share**2 / (n0 - 1) + (1 - share) ** 2 / (n1 - 1))
-        return freedom
+        return degrees_of_freedom(self.variances, self.counts)
 
     def studentized(self) -> Floats:
         """|t| over its true standard error: |t| itself, except at order 3 (see `_preprocessed`)."""
-        return np.abs(_ratio(self.difference, self.variances, self.counts))
+        return np.abs(welch_t(self.difference, self.variances, self.counts))
 
     def thresholds(self, level: float) -> Floats:
         """The |t| that each sample must pass."""
@@ -86,7 +83,7 @@ class Welch(NamedTuple):
             gap = _mean_difference(self.fixed, self.random)
             recentred = self.difference + gap**2 * (n1 - n0) / (n0 + n1)
             difference = np.minimum(difference, recentred * np.sign(self.difference))
-        z = _ratio(difference, (variance, variance), self.counts)
+        z = welch_t(difference, (variance, variance), self.counts)
         return z > _relabelling_threshold(min(n0, n1), level)
 
 
@@ -103,8 +100,17 @@ def _relabelling_threshold(small: int, level: float) -> float:
     return max(float(-special.ndtri(level / 2)), sqrt(small * ((level / 2) ** (-1 / small) - 1)))
 
 
-def _ratio(difference: Floats, variances: tuple[Floats, Floats], counts: tuple[int, int]) -> Floats:
-    """Equal constants give 0 and unequal constants ±inf."""
+def degrees_of_freedom(variances: Pair, counts: Pair) -> Floats:
+    """Welch-Satterthwaite. Two constant classes count as equally noisy."""
+    (n0, n1), (v0, v1) = counts, variances
+    with np.errstate(all="ignore"):
+        share = np.where(v0 + v1 > 0, v0 / n0 / (v0 / n0 + v1 / n1), n1 / (n0 + n1))
+    freedom: Floats = 1 / (share**2 / (n0 - 1) + (1 - share) ** 2 / (n1 - 1))
+    return freedom
+
+
+def welch_t(difference: Floats, variances: Pair, counts: Pair) -> Floats:
+    """t for a difference of two means. Equal constants give 0, and unequal constants ±inf."""
     with np.errstate(all="ignore"):
         error = np.sqrt(variances[0] / counts[0] + variances[1] / counts[1])
         return np.where((difference == 0) & (error == 0), 0.0, difference / error)
@@ -140,7 +146,7 @@ def welch(fixed: ClassMoments, random: ClassMoments, order: int) -> Welch:
         difference = _mean_difference(fixed, random) if order == 1 else mean0 - mean1
         if order > 1:  # with two levels both variances can vanish, and then rounding would leak
             difference[np.abs(difference) < _ROUNDING * (mean0 if order == 2 else 1)] = 0
-    t = _ratio(difference, (v0, v1), counts)
+    t = welch_t(difference, (v0, v1), counts)
     return Welch(order, fixed, random, t, difference, (true0, true1))
 
 

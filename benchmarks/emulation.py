@@ -18,9 +18,9 @@ from rainbow.generics import rainbow_cortexm
 from timing import best_times
 
 from ladderlab.campaigns import load
+from ladderlab.campaigns.backends import simulate
 from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.progress import Progress
-from ladderlab.campaigns.targets import simulate
 from ladderlab.simulation.firmware.machine import Firmware
 from ladderlab.targets.firmware.build import build_image
 from ladderlab.targets.firmware.settings import pack_settings

@@ -22,11 +22,10 @@ from unicorn import arm_const
 from unicorn.unicorn_py3.unicorn import uclib
 
 from ladderlab.campaigns import load
-from ladderlab.campaigns.backends.elf.backend import simulate_own
-from ladderlab.campaigns.backends.elf.plan import OwnPlan
+from ladderlab.campaigns.backends import simulate
+from ladderlab.campaigns.backends.elf.plan import ElfPlan
 from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.progress import Progress
-from ladderlab.campaigns.targets import simulate
 from ladderlab.targets.firmware.build import build_image, simulator_port
 from ladderlab.targets.firmware.cpus import CORTEX_M4
 from ladderlab.targets.firmware.settings import pack_settings
@@ -73,8 +72,8 @@ def campaign_file(folder, elf, function, arguments, top="", table=""):
 
 
 def own_source(*arguments, **keys):
-    plan = OwnPlan(load(campaign_file(*arguments, **keys)), "firmware")
-    return simulate_own(plan, Progress()).source, plan.draw(0, 63)[1]
+    plan = ElfPlan(load(campaign_file(*arguments, **keys)), "firmware")
+    return simulate(plan, Progress()).source, plan.draw(0, 63)[1]
 
 
 def capturing(source, inputs, lanes=63):

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from random import Random
 from typing import TYPE_CHECKING, Any
 
 from ladderlab import InputError
@@ -14,12 +13,13 @@ from ladderlab.analysis.attacks.result import Result
 from ladderlab.analysis.attacks.success import Rate, success_rates
 from ladderlab.analysis.png import check_png, save_png
 from ladderlab.analysis.preprocessing import parse
+from ladderlab.campaigns.backends import simulate
 from ladderlab.campaigns.cluster import Cluster, ClusterError, open_cluster
-from ladderlab.campaigns.engine.oracle import ChosenPoints
+from ladderlab.campaigns.engine.backend import Connect
+from ladderlab.campaigns.engine.oracle import ChosenPoints, profiling_campaign
 from ladderlab.campaigns.engine.shared import Shared, WorkerParts, sharing
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.spec.campaign import Campaign
-from ladderlab.campaigns.targets import Connect, simulate
 from ladderlab.tracesets.files import Stored
 from ladderlab.tracesets.limits import memory_limit
 from ladderlab.tracesets.reading import Reading
@@ -27,8 +27,6 @@ from ladderlab.tracesets.traceset import TraceSet
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_PROFILE_STEPS, _FEWEST_PROFILE_TRACES, _MOST_PROFILE_TRACES = 2048, 8, 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,26 +146,6 @@ def _notes(task: str, progress: Progress) -> Callable[[int, int], None]:
             progress.note(f"{task}: {done} of {total} steps")
 
     return advance
-
-
-def profiling_campaign(campaign: Campaign, variant: str) -> Campaign:
-    """The same variant and window on the attacker's own device: fresh secrets, another seed."""
-    window = campaign.window(variant)
-    traces = -(-_PROFILE_STEPS // (window.last - window.first))
-    changes = {
-        "name": f"{campaign.name}-{variant}-profile",
-        "description": "Known random keys, to build templates from",
-        "test": "null",
-        "traces": min(max(traces, _FEWEST_PROFILE_TRACES), _MOST_PROFILE_TRACES),
-        "order": 1,
-        "seed": Random(f"{campaign.seed} profile").getrandbits(63),
-        "fixed_secret": None,
-        "points": "random",
-        "attacks": [],
-        "preprocess": [],
-        "variants": {variant: campaign.variants[variant].model_copy(update={"expect": None})},
-    }
-    return campaign.model_copy(update=changes)
 
 
 def run_attacks(

@@ -3,7 +3,6 @@
 # mypy: allow-untyped-calls
 
 import asyncio
-import hashlib
 import logging
 import pickle
 import re
@@ -12,10 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
-from importlib.metadata import version
-from itertools import pairwise
-from pathlib import Path
+from functools import cached_property
 from threading import Event, Lock
 from time import monotonic
 from typing import Any, TypeVar
@@ -24,6 +20,7 @@ from uuid import uuid4
 from ladderlab import InputError, TargetError
 from ladderlab.analysis.threads import usable_cores
 from ladderlab.campaigns.progress import Progress
+from ladderlab.campaigns.release import release
 from ladderlab.tracesets.limits import MEMORY_SHARE, check_memory
 
 T = TypeVar("T")
@@ -33,7 +30,6 @@ WORKER_SECONDS = 600.0  # with no worker at all: a batch queue may take a while 
 MOST_SHARES = 4096  # the client merges one set of sums a share, so their number is capped
 _WORKER_BYTES = 400 << 20  # Python, NumPy, numba, Dask and a batch, before any sums
 COPIES = 4  # of a share's sums on a worker: in the making, waiting, and on their way
-_DECIDING = ("analysis", "campaigns", "curves", "simulation", "targets", "tracesets")
 _ADDRESS = re.compile(r"((tcp|tls)://)?(\[[0-9a-f:.]+\]|[\w.-]+):(?P<port>\d{1,5})", re.I)
 _LOCAL = re.compile(r"local(:(?P<workers>[1-9]\d{0,3}))?")
 _LOCAL_SETTINGS = {
@@ -51,22 +47,6 @@ _LOCAL_SETTINGS = {
 
 class ClusterError(InputError):
     """The cluster is at fault, and not the job."""
-
-
-@cache
-def release() -> str:
-    """The version and a digest of the code, since two checkouts can share a version number."""
-    root, digest = Path(__file__).parents[1], hashlib.sha256()
-    for folder in _DECIDING:
-        for path in sorted((root / folder).rglob("*.py"), key=Path.as_posix):
-            digest.update(path.read_text(encoding="utf-8").encode())  # whatever its line ends
-    return f"{version('ladderlab')} ({digest.hexdigest()[:12]})"
-
-
-def cut(bounds: Sequence[int], size: int) -> Iterator[range]:
-    """Consecutive shares of at most `size` traces, none of which crosses a bound."""
-    for first, stop in pairwise(bounds):
-        yield from (range(at, min(at + size, stop)) for at in range(first, stop, size))
 
 
 _kept: dict[str, dict[Any, Any]] = {}  # on a worker, by job
@@ -110,8 +90,9 @@ def _envelope(expected: str | None) -> Callable[[bytes], tuple[str | None, Any]]
         where = f"on worker {get_worker().address}"
         try:
             from ladderlab.campaigns import cluster as there
+            from ladderlab.campaigns.release import release as their_release
 
-            found = there.release() if expected else None
+            found = their_release() if expected else None
         except ImportError as error:
             return f"{where}: install ladderlab {expected} there ({error})", None
         if found != expected:

@@ -129,7 +129,7 @@ def _first(traces: TraceSet, count: int | None) -> TraceSet:
 def lines(done: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """What an import or an export returned, as labelled lines."""
     size = f"{done['traces']:,} × {done['samples']:,} {done.get('dtype', '')}".rstrip()
-    yield "Traces", size + " (simulated)" * bool(done["simulated"])
+    yield "Traces", f"{size} (simulated)" if done["simulated"] else size
     if "fixed_traces" in done:
         yield "Classes", f"{done['fixed_traces']:,} fixed, {done['random_traces']:,} random"
     elif "columns" in done:

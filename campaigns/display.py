@@ -1,47 +1,46 @@
 """What a notebook shows: results as cards, tables of figures, and a line of progress."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
+from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING
 
 from ladderlab import InputError
 from ladderlab.analysis import phrases
 from ladderlab.analysis.display import attack_card
 from ladderlab.campaigns import wording
 from ladderlab.campaigns.progress import Progress
+from ladderlab.campaigns.spec.campaign import Campaign
 from ladderlab.tracesets.display import Rows, card, table
-
-if TYPE_CHECKING:
-    from ladderlab.campaigns.outcome import Outcome, Results
 
 _REDRAW = 0.25  # seconds; Jupyter drops output that comes too fast
 
 
-def outcome_card(outcome: "Outcome", title: str = "Verdict", more: Rows = ()) -> str:
+def outcome_card(summary: phrases.Summary, title: str = "Verdict", more: Rows = ()) -> str:
     """The verdict with all that qualifies it, and then a card for each attack."""
-    summary = outcome.summary
     rows = [*more, ("Evidence", phrases.evidence(summary)), *wording.details(summary)]
-    if outcome.ttest is not None:
+    if "over_4_5" in summary:
         rows.append(("Over 4.5", phrases.over_4_5(summary)))
     rows.append(("Traces", phrases.origin(summary)))
     attacks = summary.get("attacks", {})
-    return card(title, rows, phrases.VERDICTS[outcome.verdict], outcome.verdict) + "".join(
+    return card(title, rows, phrases.VERDICTS[summary["verdict"]], summary["verdict"]) + "".join(
         attack_card(attacked, f"{method} on {title}") for method, attacked in attacks.items()
     )
 
 
-def results_cards(results: "Results") -> str:
-    campaign, own = results.campaign, results.campaign.firmware
+def results_cards(
+    campaign: Campaign, folder: Path, summaries: Mapping[str, phrases.Summary], unmet: Sequence[str]
+) -> str:
+    own = campaign.firmware
     rows = [("Description", campaign.description)] if campaign.description else []
     target = f"{own.function} on {own.cpu}" if own else f"{campaign.scheme} on {campaign.target}"
-    rows += [("Target", target), ("Report", str(results.folder / "report.html"))]
+    rows += [("Target", target), ("Report", str(folder / "report.html"))]
     cards = [card(campaign.name, rows)]
-    for name, outcome in results.variants.items():
+    for name, summary in summaries.items():
         rows = [("Protection", text)] if (text := campaign.describe_protection(name)) else []
-        if name in results.unmet:
+        if name in unmet:
             rows.insert(0, ("Expected", phrases.VERDICTS[campaign.variants[name].expect]))
-        cards.append(outcome_card(outcome, name, rows))
+        cards.append(outcome_card(summary, name, rows))
     return "".join(cards)
 
 

@@ -7,9 +7,9 @@ from matplotlib.figure import Figure
 
 from ladderlab import InputError, unknown
 from ladderlab.analysis import TTestResult, phrases, plots
+from ladderlab.campaigns.explore.plot import design_space
 from ladderlab.campaigns.matrix.plot import heat_map as matrix
-from ladderlab.campaigns.outcome import Outcome, Results, qualified
-from ladderlab.campaigns.report.design_space import design_space
+from ladderlab.campaigns.outcome import Outcome, Results, qualifiers
 from ladderlab.campaigns.scan.plot import heat_map as scan
 from ladderlab.tracesets.traceset import TraceSet
 
@@ -29,7 +29,7 @@ def trace(source: Outcome | TraceSet, title: str = "") -> Figure:
     """The first trace of a campaign's variant or of a file, with the steps that are known."""
     if isinstance(source, TraceSet):
         first, places = next(source.batches(1))[0], source.sample_map
-        said = _note([qualified({}, source.attributes)])
+        said = _note([qualifiers(source.attributes)])
         unit = "sample value" if source.dtype.kind == "f" else "ADC code"
         return plots.trace_figure(first, places, title=title, ylabel=unit, note=said)
     if source.trace is None:

@@ -1,6 +1,5 @@
-"""A verdict with all that qualifies it: where the traces came from and what they cover."""
+"""A judgement as users get it: with its figures, and its traces' origin and coverage."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,80 +8,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ladderlab.analysis import TTestResult
-from ladderlab.analysis.welch import CLASSIC_THRESHOLD
+from ladderlab.analysis.result import TTestResult
+from ladderlab.analysis.verdict import Coverage, Evidence, judge
+from ladderlab.analysis.verdict.judged import Judged
+from ladderlab.analysis.verdict.judgement import BESIDE
 from ladderlab.campaigns.display import outcome_card, results_cards
 from ladderlab.campaigns.spec.campaign import Campaign
-from ladderlab.tracesets.samplemap import ONLY_IDLE, SampleMap
-from ladderlab.tracesets.traceset import TraceSet
-
-_BENCH_FAULT = (
-    "a fault of the bench: the classes differ in the idle gap before the computation "
-    "(|t| up to {peak:.1f}), so differences after it may not be the target's. Check the supply, "
-    "its decoupling and the probe's ground"
-)
+from ladderlab.tracesets.samplemap import SampleMap
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """What one variant, or one file, showed. Making one withdraws a verdict that cannot stand."""
+    """What one variant, or one file, showed."""
 
     summary: dict[str, Any]  # its object in results.json
     ttest: TTestResult | None = None  # None after a timing leak, and for the attack test
     sample_map: SampleMap | None = field(default=None, repr=False)
     trace: NDArray[Any] | None = field(default=None, repr=False)  # the first one, raw
-    trace_map: SampleMap | None = field(default=None, repr=False)  # which is its own
+    trace_map: SampleMap | None = field(default=None, repr=False)  # that of the raw trace
     listing: Sequence[Mapping[str, Any]] = field(default=(), repr=False)  # of a user's firmware
-
-    def __post_init__(self) -> None:
-        if self.ttest is None:
-            return
-        doubts, leaks = _doubts(self.summary, self.ttest, self.sample_map)
-        said = *self.ttest.causes, *self.ttest.warnings
-        if not (doubts := [doubt for doubt in doubts if doubt not in said]):
-            return
-        if leaks:
-            result = replace(self.ttest, warnings=(*doubts, *self.ttest.warnings))
-        else:
-            causes = *doubts, *self.ttest.causes
-            nowhere = np.zeros_like(self.ttest.leaking)
-            result = replace(self.ttest, verdict="inconclusive", causes=causes, leaking=nowhere)
-        object.__setattr__(self, "ttest", result)
-        object.__setattr__(self, "summary", self.summary | result.summary(self.sample_map))
 
     @property
     def verdict(self) -> str | None:
         verdict: str | None = self.summary["verdict"]
         return verdict
 
-    @property
-    def bench_faults(self) -> list[str]:
-        """What the idle gap showed, if anything."""
-        said = *self.summary["causes"], *self.summary["warnings"]
-        return [text for text in said if text.startswith(_BENCH_FAULT.partition(":")[0])]
-
     def _repr_html_(self) -> str:
-        return outcome_card(self)
-
-
-def _doubts(
-    summary: Mapping[str, Any], result: TTestResult, sample_map: SampleMap | None
-) -> tuple[list[str], bool]:
-    """What rules out "no-leak" beyond the t-test's own checks, and whether a leak still stands."""
-    leaks = result.verdict == "leak"
-    doubts = [] if leaks else [*(summary.get("coverage") or {}).get("blind_spots", ())]
-    if sample_map is None:
-        return doubts, leaks
-    if not leaks and sample_map.misses_computation:
-        doubts.append(ONLY_IDLE)
-    if end := sample_map.idle_gap:
-        t = np.nan_to_num(result.t[:, :end], posinf=1e100, neginf=-1e100)
-        # A mean of t has a variance of at most 1, however the samples correlate. It finds an
-        # offset that is too faint for any one of the gap's few samples.
-        if result.leaking[:, :end].any() or abs(t[0].mean()) > CLASSIC_THRESHOLD:
-            doubts.append(_BENCH_FAULT.format(peak=min(np.abs(t).max(), 1e6)))
-            leaks = leaks and bool(result.leaking[:, end:].any())
-    return [*dict.fromkeys(doubts)], leaks
+        return outcome_card(self.summary)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,32 +55,47 @@ class Results:
         ]
 
     def _repr_html_(self) -> str:
-        return results_cards(self)
+        summaries = {name: outcome.summary for name, outcome in self.variants.items()}
+        return results_cards(self.campaign, self.folder, summaries, self.unmet)
 
 
-def qualified(summary: Mapping[str, Any], attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """A summary, with what the traces' attributes say of them. None stands for not known."""
+def conclude(
+    evidence: Sequence[Evidence],
+    attributes: Mapping[str, Any],
+    alpha: float,
+    facts: Mapping[str, Any],
+) -> Outcome:
+    """Judge the evidence on traces with these attributes. `facts` are added to the summary."""
+    coverage = Coverage.of(attributes)
+    judgement = judge(evidence, coverage)
+    summary = judgement.to_json() | {"max_t": None, "threshold": None} | qualifiers(attributes)
+    # The figures are those of the t-test that shows the leak, if one does.
+    ttests = (e for e in (*judgement.shown_by, *evidence) if isinstance(e.result, TTestResult))
+    main, result = next(ttests, Evidence()), None
+    if isinstance(main.result, TTestResult):
+        result = replace(main.result, overall=judgement, alpha=alpha)
+        if main.leaks and main not in judgement.shown_by:
+            result = replace(result, leaking=np.zeros_like(result.leaking))
+        summary |= result.figures()
+    summary |= facts
+    for found in evidence:  # the tests beside the t-test also say what each shows by itself
+        if isinstance(found.result, Judged) and found.test in BESIDE:
+            alone = judge([found], coverage).to_json() | found.result.figures()
+            if found.test == "raw":
+                raw = {key: alone[key] for key in ("verdict", "max_t", "threshold")}
+                summary["preprocessing"] = facts["preprocessing"] | {"raw": raw}
+            else:
+                summary[found.test] = alone
+    return Outcome(summary, result, main.sample_map)
+
+
+def qualifiers(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """What a summary says of where its traces came from. None stands for not known."""
     simulated = attributes.get("simulated")
     return {
-        **summary,
         "simulated": bool(simulated),
         "origin": "unknown" if simulated is None else "simulated" if simulated else "measured",
         "model": attributes.get("model"),
         "coverage": attributes.get("coverage"),
         "provenance": attributes.get("provenance"),
     }
-
-
-def fault_counts(*files: TraceSet, limit: int | None = None) -> dict[str, int]:
-    """What a bench counted while it captured these traces, or the first so many of each file."""
-    total = Counter[str]()
-    for file in files:
-        counts = file.columns["faults"]()[:limit].sum(axis=0, dtype=np.int64).tolist()
-        total.update(dict(zip(file.attributes["fault_names"].split(), counts, strict=True)))
-    return dict(total)
-
-
-def untested(traces: int, samples: int) -> dict[str, Any]:
-    """The summary of traces that had no t-test."""
-    blank = dict.fromkeys(("verdict", "max_t", "threshold"))
-    return blank | {"traces": traces, "samples": samples, "leaks": []}

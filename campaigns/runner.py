@@ -1,5 +1,6 @@
 """Running a campaign, or going on with it, from its checks to its report."""
 
+from contextlib import ExitStack
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -8,17 +9,18 @@ from typing import Any
 from ladderlab import InputError
 from ladderlab.analysis.threads import usable_cores
 from ladderlab.campaigns.attack import Attacked, run_attacks
+from ladderlab.campaigns.backends import backend_for
 from ladderlab.campaigns.cluster import Cluster, open_cluster
+from ladderlab.campaigns.engine.backend import SHORTER_WINDOW, Backend, Connect
 from ladderlab.campaigns.engine.folder import Folder, write_json
-from ladderlab.campaigns.engine.plan import Plan
-from ladderlab.campaigns.engine.variant import Job
+from ladderlab.campaigns.engine.resume import changes, refuse
+from ladderlab.campaigns.engine.variant import VariantRun
 from ladderlab.campaigns.outcome import Results
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.report.junit import write_junit
 from ladderlab.campaigns.report.page import write_report
 from ladderlab.campaigns.spec.campaign import Campaign
 from ladderlab.campaigns.spec.reader import load
-from ladderlab.campaigns.targets import SHORTER_WINDOW, Connect, simulate
 from ladderlab.tracesets.disk import check_room
 from ladderlab.tracesets.limits import check_memory
 
@@ -32,17 +34,17 @@ def run(
     keep: bool = False,
     threads: int | None = None,
     progress: Progress | None = None,
-    connect: Connect = simulate,
+    connect: Connect | None = None,
     bench: str | PathLike[str] | None = None,
     cluster: Cluster | str | None = None,
     replace: bool = False,
 ) -> Results:
     """Run a campaign, a campaign file or a shipped campaign into `out`, by default runs/NAME.
 
-    What an earlier call finished in that folder is not done again. `keep` stores simulated traces
-    too. `bench` is a bench file or "virtual"; its default folder is runs/NAME-BENCH. Without one,
-    `connect` supplies each variant's source of traces. `cluster` is "local" or a Dask scheduler's
-    address.
+    What an earlier call finished in that folder is only judged again. `keep` stores simulated
+    traces too. `bench` is a bench file or "virtual"; its default folder is runs/NAME-BENCH. Without
+    one, `connect` may supply each variant's source of traces. `cluster` is "local" or a Dask
+    scheduler's address.
 
     A [firmware] campaign starts again when its ELF has changed or, with `replace`, when `out`
     holds another such campaign. The results that were there move to `out`/previous.
@@ -51,40 +53,35 @@ def run(
         campaign = load(campaign)
     if threads is not None and threads < 1:
         raise InputError(f"threads must be at least 1, not {threads}")
-    progress = progress or Progress()
-    if campaign.firmware and bench is not None:
-        raise InputError("a [firmware] campaign runs only in the emulator, not on a bench")
-    if replace and not campaign.firmware:
-        raise InputError("--replace is for [firmware] campaigns, whose traces are quickly redone")
-    if bench is not None:
-        if cluster is not None:
-            raise InputError("a bench captures on this computer: --cluster is for simulations")
-        from ladderlab.acquisition.bench import Bench
-        from ladderlab.campaigns.backends.bench import on_bench
-        from ladderlab.campaigns.spec.bench_file import load_bench
+    progress, name = progress or Progress(), campaign.name
+    with ExitStack() as stack:
+        if bench is not None:
+            if cluster is not None:
+                raise InputError("a bench captures on this computer: --cluster is for simulations")
+            from ladderlab.acquisition.bench import Bench
+            from ladderlab.campaigns.backends.bench import on_bench
+            from ladderlab.campaigns.spec.bench_file import load_bench
 
-        config = load_bench(bench)
-        out = Path("runs", f"{campaign.name}-{config.name}") if out is None else out
-        with Bench(config) as opened:  # it connects to nothing until the folder is ours
-            return run(campaign, out, threads=threads, progress=progress, connect=on_bench(opened))
-    folder = Folder(Path("runs", campaign.name) if out is None else Path(out), campaign, replace)
-    with folder.locked(), open_cluster(cluster, progress) as workers:
-        if campaign.firmware:
-            from ladderlab.campaigns.backends.elf.backend import own_jobs  # it brings the emulator
-
-            jobs = own_jobs(campaign, folder, keep, workers, progress)
-        else:
-            jobs = {
-                plan.name: Job(plan, connect(plan, progress), folder, keep, workers, connect)
-                for plan in (Plan(campaign, name) for name in campaign.variants)
-            }
-        _check_resources(list(jobs.values()), folder)
-        folder.claim({name: job.origin for name, job in jobs.items()})
+            config = load_bench(bench)
+            # It connects to nothing until the folder is ours.
+            connect, name = on_bench(stack.enter_context(Bench(config))), f"{name}-{config.name}"
+        backend = backend_for(campaign, connect)
+        restarts = backend.build() is not None
+        if replace and not restarts:
+            raise InputError(
+                "--replace is for [firmware] campaigns, whose traces are quickly redone"
+            )
+        folder = Folder(
+            Path("runs", name) if out is None else Path(out), campaign, restarts, replace
+        )
+        stack.enter_context(folder.locked())
+        workers = stack.enter_context(open_cluster(cluster, progress))
         outcomes = {
-            name: job.run(threads or usable_cores(), progress) for name, job in jobs.items()
+            variant.name: variant.run(threads or usable_cores(), progress)
+            for variant in _prepare(backend, folder, keep, workers, progress)
         }
         attacks = {
-            name: _attack(campaign, name, folder, connect, progress, workers)
+            name: _attack(campaign, name, folder, backend.open, progress, workers)
             for name in (outcomes if campaign.attacks else ())
             if folder.traces(name).exists()  # a timing leak leaves none
         }
@@ -95,6 +92,41 @@ def run(
         write_junit(results, folder.junit)
         write_report(results, folder, {name: done.figures for name, done in attacks.items()})
     return results
+
+
+def _prepare(
+    backend: Backend, folder: Folder, keep: bool, workers: Cluster | None, progress: Progress
+) -> list[VariantRun]:
+    """Open every variant's target, and claim the folder if what it holds can be continued."""
+    campaign, build = backend.campaign, backend.build()
+
+    def start_anew() -> None:
+        folder.retire()
+        moved = f"; the last results are in {folder.previous}" if folder.previous.exists() else ""
+        progress.note(
+            f"The ELF, the campaign or the emulator has changed, so this starts anew{moved}"
+        )
+
+    if build:  # another build's results leave first, so that none stays if this one fails to open
+        now = {"campaign": campaign.identity(), **build}
+        if any(
+            changes({key: old.get(key) for key in now}, now) for old in folder.origins().values()
+        ):
+            start_anew()
+    opened = [(plan, backend.open(plan, progress)) for plan in map(backend.plan, campaign.variants)]
+    variants = [VariantRun(backend, *each, folder, keep, workers) for each in opened]
+    changed = {key: pair for variant in variants for key, pair in variant.changes().items()}
+    if changed and build:
+        start_anew()
+        variants = [VariantRun(backend, *each, folder, keep, workers) for each in opened]
+    else:
+        what = f"{folder.path} holds traces of this campaign from another target or set-up"
+        refuse(changed, what, "Restore that to resume, or choose another folder with --out")
+    _check_resources(variants, folder)
+    for variant in variants:
+        variant.forget_old_rules()
+    folder.claim({variant.name: variant.origin for variant in variants})
+    return variants
 
 
 def _attack(
@@ -133,11 +165,11 @@ def _as_json(results: Results) -> dict[str, Any]:
     }
 
 
-def _check_resources(jobs: list[Job], folder: Folder) -> None:
-    sums = max(job.sums_size for job in jobs)
-    samples = [job.source.format.samples for job in jobs]
+def _check_resources(variants: list[VariantRun], folder: Folder) -> None:
+    sums = max(variant.memory_needed() for variant in variants)
+    samples = [variant.source.format.samples for variant in variants]
     if sums:  # each variant's t, trace and map stay for the report
         held = sum(samples) * (9 * folder.campaign.order + 8)
         check_memory(f"testing {max(samples):,} samples a trace", sums + held, SHORTER_WINDOW)
     # A checkpoint lies beside the one that it replaces for a moment.
-    check_room(folder.path, sums + sum(job.disk_needed() for job in jobs))
+    check_room(folder.path, sums + sum(variant.disk_needed() for variant in variants))

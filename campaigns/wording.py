@@ -123,14 +123,23 @@ def cause(leak: Mapping[str, Any]) -> str:
     if leak["kind"] == "timing":
         on = leak.get("depends_on", ["secret"])
         text = f"{_THROUGH[leak.get('through', 'branch')]} depends on "
-        text += inputs(["secret"] if "secret" in on else on) or "an earlier branch"
-        text += " alone" * ("secret" not in on) + ", which is allowed" * bool(leak.get("allowed"))
-        text += ", though no two runs differed in it" * (leak.get("observed") is False)
+        text += "the secret" if "secret" in on else f"{inputs(on) or 'an earlier branch'} alone"
+        if leak.get("allowed"):
+            text += ", which is allowed"
+        if leak.get("observed") is False:
+            text += ", though no two runs differed in it"
         return text
     if leak["kind"] == "unmasked":
         return f"no randomness hides {inputs(leak['depends_on'])}, but |t| is under the threshold"
-    text = f"|t| {number(abs(leak['t']))}" + f" at order {leak['order']}" * int(leak["order"] > 1)
-    text += " in a specific test" * (leak.get("test") == "specific")
+    if "chi_square" in leak:
+        return f"χ² {number(leak['chi_square'])}"
+    text = f"|t| {number(abs(leak['t']))}"
+    if "with" in leak:
+        text += f" in its product with {place(leak['with'])}"
+    elif leak["order"] > 1:
+        text += f" at order {leak['order']}"
+    if leak.get("test") == "specific":
+        text += " in a specific test"
     if term := leak.get("term"):
         text += " from " + _TERMS.get(term, term).format(leak.get("register", "a register"))
     return text + (", public data alone" if leak.get("depends_on") == ["point"] else "")
@@ -158,11 +167,12 @@ def _own_leaks(summary: Summary, shown: int) -> list[tuple[str, str]]:
     ):
         most = min(shown, 1) if label == "Unmasked" and summary["leaks"] else shown
         texts = [diagnostic(leak) for leak in found[:most]]
-        texts += [f"and {len(found) - most:,} more"] * (0 < most < len(found))
+        if 0 < most < len(found):
+            texts.append(f"and {len(found) - most:,} more")
         lines += [("" if i else label, text) for i, text in enumerate(texts)]
     if statements := summary.get("statements"):
         texts = [f"{source_line(s)} (|t| {number(s['t'])})" for s in statements[:6]]
-        more = f" and {len(statements) - 6:,} more" * (len(statements) > 6)
+        more = f" and {len(statements) - 6:,} more" if len(statements) > 6 else ""
         lines.append(("Statements", ", ".join(texts) + more))
     return lines
 

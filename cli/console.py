@@ -75,7 +75,7 @@ class _Watching(Progress):
             ("fault", sum(faults.values()) - faults["clipped_record"]),
             ("clipped record", faults["clipped_record"]),
         ):
-            parts += [f"{count:,} {one}{'s' * (count > 1)}"] if count else []
+            parts += [phrases.counted(count, one)] if count else []
         self._watched[task] = ", ".join(parts)
 
     def _rate(self, task: str, done: int) -> float | None:

@@ -1,26 +1,12 @@
-"""Trace files, and the types that all layers share.
+"""The types that all layers share, and opening and joining stored traces.
 
 >>> traces = open_traces("captures", reading=Reading(channel=2))
 >>> peak = max(batch.max() for batch in traces.batches())
+
+`formats` has a module for each kind of file, and `text` reads tables and label files.
 """
 
-from typing import TYPE_CHECKING
-
-from ladderlab.lazy import exports
-
-if TYPE_CHECKING:
-    from ladderlab.tracesets.files import open_traces
-    from ladderlab.tracesets.reading import Reading
-    from ladderlab.tracesets.samplemap import SampleMap
-    from ladderlab.tracesets.traceset import TraceSet
-
-__all__ = ["Reading", "SampleMap", "TraceSet", "open_traces"]
+import lazy_loader
 
 # The readers bring h5py, which most users of the shared types do not need.
-_HOMES = {
-    "files": "open_traces",
-    "reading": "Reading",
-    "samplemap": "SampleMap",
-    "traceset": "TraceSet",
-}
-__getattr__, __dir__ = exports(__name__, _HOMES)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

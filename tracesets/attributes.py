@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ladderlab import InputError
+from ladderlab.tracesets.coverage import Coverage
 
 FORMAT_VERSION = 1
 SCALE = ("sample_rate", "volts_per_code", "volts_offset")
@@ -43,13 +44,10 @@ def check_types(path: Path, attributes: Mapping[str, Any]) -> None:
 
 
 def _is_coverage(value: Mapping[str, Any]) -> bool:
-    texts = [value.get("regions_not_tested"), value.get("caveats"), value.get("blind_spots", [])]
-    window = {"steps", "steps_in_region", "operations"}
-    return (
-        {"test", "region"} <= value.keys()
-        and ("function" in value or window <= value.keys())
-        and all(isinstance(each, list) and all(isinstance(t, str) for t in each) for each in texts)
-    )
+    try:
+        return bool(Coverage.of({"coverage": value}).test)
+    except (KeyError, TypeError, ValueError):
+        return False
 
 
 def embedded_attributes(path: Path, text: Any) -> dict[str, Any]:

@@ -69,8 +69,7 @@ def _agreed(
         common["rails"] = rails
     if simulated := [each for each in (ours, theirs) if each.get("simulated") is True]:
         common |= {"simulated": True, "model": simulated[0].get("model")}
-    if covered := joint_coverage(ours.get("coverage") or {}, theirs.get("coverage") or {}, mixed):
-        common["coverage"] = covered
+    common = joint_coverage(ours, theirs, mixed).put_in(common)
     if "provenance" not in common:
         one, other = _provenance(ours), _provenance(theirs)
         kept = {key: value for key, value in one.items() if other.get(key) == value}

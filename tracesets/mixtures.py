@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ladderlab.tracesets.coverage import Coverage
+from ladderlab.tracesets.doubts import DoubtKind
 from ladderlab.tracesets.traceset import TraceSet
 
-_OF_A_TEST = "test", "call", "region", "steps", "operations", "approximate_map"  # in a coverage
-_OTHER_TESTS = "these files are not from one test, so one may hide another's leak: test them apart"
-_OTHER_INPUTS = (
+_OTHER_INPUTS = DoubtKind.MIXED_RUNS.cause(
     "these runs differ in their target, variant or fixed inputs, so their leaks can cancel: test "
     "them apart, or join runs of one variant with the same fixed_secret and fixed_point and fresh "
     "randomness"
@@ -36,14 +36,9 @@ def fixed_class(traces: TraceSet) -> dict[str, Any]:
     }
 
 
-def joint_coverage(
-    ours: Mapping[str, Any], theirs: Mapping[str, Any], mixed: bool
-) -> dict[str, Any] | None:
-    """That of both, which is blind if their tests differ or their fixed classes are `mixed`."""
-    doubts = {key: [*ours.get(key, ()), *theirs.get(key, ())] for key in ("caveats", "blind_spots")}
-    if any(ours.get(key) != theirs.get(key) for key in _OF_A_TEST):
-        doubts["blind_spots"].append(_OTHER_TESTS)
-    elif mixed:
-        doubts["blind_spots"].append(_OTHER_INPUTS)
-    covered = ours or theirs
-    return {**covered, **{k: [*dict.fromkeys(v)] for k, v in doubts.items()}} if covered else None
+def joint_coverage(ours: Mapping[str, Any], theirs: Mapping[str, Any], mixed: bool) -> Coverage:
+    """From two sets' attributes. It is blind if their tests differ, or their inputs are `mixed`."""
+    both = Coverage.of(ours).joined(Coverage.of(theirs))
+    if mixed and not any(doubt.kind is DoubtKind.MIXED_RUNS for doubt in both.doubts):
+        return both.doubting(_OTHER_INPUTS)
+    return both

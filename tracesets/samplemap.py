@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 # The regions of a bench's record that lie outside the window.
 IDLE = "idle"  # before the computation: only a fault of the bench makes the classes differ
 MARGIN = "margin"  # idle in the model, but the real window may reach into it
-ONLY_IDLE = "the window holds only samples from before or after the computation"
 
 
 class Span(NamedTuple):

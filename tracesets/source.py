@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from threading import Event
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +45,12 @@ class TraceFormat:
     volts_per_code: float
     volts_offset: float
 
+    ATTRIBUTES: ClassVar = ("sample_rate", "volts_per_code", "volts_offset", "rails")
+
+    def attributes(self) -> dict[str, Any]:
+        """What stored traces say of their format."""
+        return {key: getattr(self, key) for key in self.ATTRIBUTES}
+
 
 class TimingLeak(Exception):
     """Two inputs took different paths. `place` is what is known of the branch."""
@@ -52,6 +58,9 @@ class TimingLeak(Exception):
     def __init__(self, place: Mapping[str, int | str]) -> None:
         super().__init__(f"inputs take different paths at {dict(place)}")
         self.place = dict(place)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TimingLeak, (self.place,)  # a cluster's worker sends it back
 
 
 class TraceSource(Protocol):

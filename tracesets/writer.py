@@ -4,9 +4,8 @@ HDF5 lays the whole file out once, in contiguous datasets. From then on only the
 written, as plain file I/O, so there is no HDF5 structure that a crash could leave half updated.
 """
 
-import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from threading import Lock
 from typing import Any, Self
@@ -16,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
-from ladderlab.tracesets.attributes import FORMAT_VERSION
 from ladderlab.tracesets.disk import replacing
 from ladderlab.tracesets.formats import ets
 from ladderlab.tracesets.formats.hdf5 import opened
@@ -29,7 +27,7 @@ def part_path(path: Path) -> Path:
 
 
 class TraceWriter:
-    """Fills `PATH.part`, or goes on with one of the same description, and renames it when full.
+    """Fills `PATH.part`, or goes on with one of the same layout, and renames it when full.
 
     Threads may write different rows at once. Rows count only when they are committed.
     """
@@ -43,7 +41,7 @@ class TraceWriter:
         attributes: Mapping[str, Any],
         sample_map: SampleMap | None = None,
     ) -> None:
-        """`widths` gives the bytes a row of each metadata column; `attributes` are JSON values."""
+        """`widths` has the bytes a row of each column. Only a new file gets the `attributes`."""
         if path.exists():
             raise InputError(f"{path} exists already")
         self.path, self.traces, self._part = path, traces, part_path(path)
@@ -55,21 +53,11 @@ class TraceWriter:
         for name, width in widths.items():
             if width:
                 self._layout[f"metadata/{name}"] = (traces, width), np.dtype(np.uint8)
-        attributes = {
-            "format_version": FORMAT_VERSION,
-            "sample_rate": form.sample_rate,
-            "volts_per_code": form.volts_per_code,
-            "volts_offset": form.volts_offset,
-            "rails": form.rails,
-            **attributes,
-        }
         if not self._part.exists():
             with replacing(self._part) as scratch:
-                self._lay_out(scratch, attributes, sample_map)
+                self._lay_out(scratch, {**form.attributes(), **attributes}, sample_map)
         with opened(self._part) as file:
-            if ets.read_attributes(self._part, file) != json.loads(json.dumps(attributes)) or any(
-                (file[name].shape, file[name].dtype) != kind for name, kind in self._layout.items()
-            ):
+            if any((file[n].shape, file[n].dtype) != kind for n, kind in self._layout.items()):
                 raise InputError(f"{self._part} holds traces of another campaign or target")
             self._offsets = {name: int(file[name].id.get_offset()) for name in self._layout}
             self.finished = int(file["finished"][0])
@@ -117,29 +105,16 @@ class TraceWriter:
         for name, rows in {"group": groups, **columns}.items():
             if rows.size:
                 self._write(f"metadata/{name}", self.finished, rows)
-        self._sync()  # the count must never reach the disk before what it counts
+        self.sync()  # the count must never reach the disk before what it counts
         self._write("finished", 0, np.array([self.finished + len(groups)], "<u8"))
         with self._lock:
             self._file.flush()
         self.finished += len(groups)
 
-    def _sync(self) -> None:
+    def sync(self) -> None:
         with self._lock:
             self._file.flush()
         os.fsync(self._file.fileno())
-
-    def read_back(self, first: int, count: int, width: int) -> Iterator[tuple[int, NDArray[Any]]]:
-        """Committed traces, as tiles of `width` samples, each with its first sample."""
-        (_, samples), dtype = self._layout["traces"]
-        for sample in range(0, samples, width):
-            tile = np.empty((count, min(width, samples - sample)), dtype)
-            with self._lock:
-                for row, piece in enumerate(tile, first):
-                    self._file.seek(
-                        self._offsets["traces"] + (row * samples + sample) * dtype.itemsize
-                    )
-                    self._file.readinto(piece.data)
-            yield sample, tile
 
     def read_column(self, name: str) -> Rows:
         """One metadata column of the committed traces."""
@@ -154,6 +129,6 @@ class TraceWriter:
         """Give the full file its final name."""
         if self.finished != self.traces:
             raise ValueError(f"only {self.finished} of {self.traces} traces are committed")
-        self._sync()
+        self.sync()
         self._file.close()
         self._part.replace(self.path)

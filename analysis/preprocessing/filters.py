@@ -7,7 +7,7 @@ import numpy as np
 
 from ladderlab import InputError
 from ladderlab.analysis.preprocessing.stage import Array, Stage, derived, float_type
-from ladderlab.tracesets.samplemap import ONLY_IDLE
+from ladderlab.tracesets.coverage import Coverage
 from ladderlab.tracesets.traceset import TraceSet
 
 _DIRECT = 64  # products an output, beyond which the FFT is quicker
@@ -18,12 +18,9 @@ def window(traces: TraceSet, start: int, stop: int | None = None) -> Stage:
     if not start < stop <= traces.samples:
         raise InputError(f"the traces have only {traces.samples:,} samples")
     cut = derived(traces, lambda _, batch: batch[:, start:stop], np.arange(start, stop))
-    if (coverage := traces.attributes.get("coverage")) and cut.sample_map:
-        if steps := cut.sample_map.step_starts():
-            coverage = {**coverage, "steps": [min(steps), max(steps) + 1]}
-        elif cut.sample_map.misses_computation:  # stored, for a reader that does not ask the map
-            coverage = {**coverage, "blind_spots": [*coverage.get("blind_spots", ()), ONLY_IDLE]}
-        cut = replace(cut, attributes={**cut.attributes, "coverage": coverage})
+    if cut.sample_map:
+        covered = Coverage.of(cut.attributes).narrowed(cut.sample_map)
+        cut = replace(cut, attributes=covered.put_in(cut.attributes))
     facts = {"start": start, "stop": stop, "of": traces.samples}
     return Stage(cut, facts | ({"cuts_idle_gap": True} if cut.idle_gap < traces.idle_gap else {}))
 

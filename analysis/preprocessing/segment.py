@@ -10,6 +10,7 @@ from scipy import fft
 from ladderlab import InputError
 from ladderlab.analysis.preprocessing import align, matching
 from ladderlab.analysis.preprocessing.stage import Array, Stage, derived, pilot
+from ladderlab.tracesets.coverage import Coverage
 from ladderlab.tracesets.samplemap import SampleMap, Span
 from ladderlab.tracesets.traceset import TraceSet
 
@@ -49,9 +50,9 @@ def segment(
     first = starts.tolist()
     found = align.find_shifts(traces, align.Patterns(pieces, values), first, reach, subsample)
     if traces.sample_map is None or traces.sample_map.is_outline:  # whose steps are only modelled
-        coverage = traces.attributes.get("coverage") or {"region": "ladder", "steps": [0]}
-        numbered = enumerate([0, *first[1:]], start=coverage.get("steps", [0])[0])
-        spans = [Span(start, coverage["region"], step) for step, start in numbered]
+        covered = Coverage.of(traces.attributes)
+        numbered = enumerate([0, *first[1:]], start=covered.steps[0] if covered.steps else 0)
+        spans = [Span(start, covered.region or "ladder", step) for step, start in numbered]
         traces = replace(traces, sample_map=SampleMap.outline(spans, traces.samples))
     low, high = 0, size
     if split:  # rows must be equally long, so what one step lacks is cut from all

@@ -17,10 +17,11 @@ from ladderlab.acquisition.boards.fpga.operation import FpgaOperation
 from ladderlab.acquisition.boards.timing import Run, run_of
 from ladderlab.acquisition.source import BenchSource
 from ladderlab.acquisition.virtual.probe import describe
+from ladderlab.campaigns.engine.backend import Connect, check_length
 from ladderlab.campaigns.engine.checked import record_checked
 from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.progress import Progress
-from ladderlab.campaigns.targets import Connect, Target, check_length
+from ladderlab.campaigns.targets import Target
 from ladderlab.targets.firmware.board_image import build_for_board
 from ladderlab.targets.fpga.boards.build import load_design
 from ladderlab.targets.fpga.catalogue import FPGAS

@@ -11,12 +11,12 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from ladderlab import InputError
+from ladderlab.campaigns.engine.resume import ELSEWHERE, changes, refuse
 from ladderlab.campaigns.spec.campaign import Campaign
 from ladderlab.tracesets.disk import replacing
 from ladderlab.tracesets.writer import part_path
 
 STATE = ".ladderlab"  # the folder of what resuming needs
-ELSEWHERE = "Choose another folder with --out, or remove this one"
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -29,15 +29,6 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_text(encoding="utf-8"))
     except ValueError as error:
         raise InputError(f"{path} is damaged ({error}). {ELSEWHERE}") from None
-
-
-def differences(old: Any, new: Any, key: str = "") -> dict[str, tuple[Any, Any]]:
-    """Where two JSON values differ: by dotted key, the old and the new."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        prefix = f"{key}." if key else ""
-        parts = (differences(old.get(k), new.get(k), prefix + k) for k in old | new)
-        return {k: pair for part in parts for k, pair in part.items()}
-    return {} if old == new else {key: (old, new)}
 
 
 @contextmanager
@@ -71,8 +62,11 @@ def locked(folder: Path, name: str = "lock") -> Iterator[None]:
 class Folder:
     """Names every file that a run writes."""
 
-    def __init__(self, path: Path, campaign: Campaign, replace: bool = False) -> None:
-        self.path, self.campaign, self._replace = path, campaign, replace
+    def __init__(
+        self, path: Path, campaign: Campaign, restarts: bool = False, replace: bool = False
+    ) -> None:
+        """A campaign that `restarts` moves an older run away and, with `replace`, another's too."""
+        self.path, self.campaign, self._restarts, self._replace = path, campaign, restarts, replace
         self.junit, self.previous = path / "junit.xml", path / "previous"
         self.results, self.report = path / "results.json", path / "report.html"
         self._state = path / STATE
@@ -108,6 +102,10 @@ class Folder:
         part._state.mkdir(exist_ok=True)
         return part
 
+    def forget_parts(self, variant: str) -> None:
+        for path in self._state.glob(f"{variant}.part*/"):
+            shutil.rmtree(path)
+
     def _outputs(self, variants: Iterable[str]) -> Iterator[Path]:
         yield from (self.results, self.junit, self.report)
         yield from (self.plot(None, "ttest"), self.plot(None, "growth"))
@@ -120,19 +118,16 @@ class Folder:
         outputs = [*self._outputs(self.campaign.variants)]
         if self._manifest.exists():
             held = read_json(self._manifest)
-            replaceable = self.campaign.firmware and "firmware" in held
-            if not (changed := differences(held, self.campaign.identity())):
+            replaceable = self._restarts and "firmware" in held
+            if not (changed := changes(held, self.campaign.identity())):
                 return
             if not (replaceable and self._replace):
                 remedy = (
                     "Give --replace, or another folder with --out" if replaceable else ELSEWHERE
                 )
-                raise InputError(
-                    f"{self.path} holds another campaign, which differs in "
-                    f"{', '.join(changed)}. {remedy}"
-                )
+                refuse(changed, f"{self.path} holds another campaign", remedy)
             outputs = sorted({*outputs} - {*self._outputs(held["variants"])})
-        elif self.campaign.firmware and not (self.previous / self._state.name).exists():
+        elif self._restarts and not (self.previous / self._state.name).exists():
             outputs.append(self.previous)
         if foreign := [path.name for path in outputs if path.exists()]:
             raise InputError(
@@ -146,23 +141,13 @@ class Folder:
             self.check_owner()
             yield
 
-    def caveats(self, variant: str) -> list[str]:
-        """Those under which the variant's traces were begun."""
-        before = read_json(self._origins) if self._manifest.exists() else {}
-        return list(before[variant]["coverage"]["caveats"]) if variant in before else []
+    def origins(self) -> dict[str, Any]:
+        """By variant, what made the traces that the folder holds."""
+        return dict(read_json(self._origins)) if self._manifest.exists() else {}
 
-    def retire_unless(self, origins: Mapping[str, Any]) -> bool:
-        """Clear a [firmware] run that is not this campaign's, or whose variants lack these values.
-
-        A finished one moves to `previous`. Returns whether there was such a run.
-        """
-        if not self._manifest.exists():
-            return False
-        held, before = read_json(self._manifest), read_json(self._origins)
-        now = json.loads(json.dumps(origins))
-        same = (before.get(n, {}).get(key) == value for n in now for key, value in now[n].items())
-        if not differences(held, self.campaign.identity()) and all(same):
-            return False
+    def retire(self) -> None:
+        """Clear the run that the folder holds. A finished one moves to `previous`."""
+        held = read_json(self._manifest)
         outputs = [path for path in self._outputs(held["variants"]) if path.exists()]
         if self.results.exists():
             (self.previous / self._state.name).mkdir(parents=True, exist_ok=True)  # marks it ours
@@ -180,20 +165,9 @@ class Folder:
             elif path.name not in ("lock", self._manifest.name, self._origins.name):
                 path.unlink()
         self._manifest.unlink()  # last, so that sums never outlive what says whose they are
-        return True
 
     def claim(self, origins: Mapping[str, Any]) -> None:
         """Take the folder for the campaign, with what makes each variant's traces."""
+        write_json(self._origins, origins)
         if not self._manifest.exists():
-            write_json(self._origins, origins)
             write_json(self._manifest, self.campaign.identity())
-            return
-        before, now = read_json(self._origins), json.loads(json.dumps(origins))
-        changed = {k: v for n in now for k, v in differences(before.get(n, {}), now[n]).items()}
-        if changed:
-            each = (f"{k} (was {old!s:.40}, is {new!s:.40})" for k, (old, new) in changed.items())
-            raise InputError(
-                f"{self.path} holds traces of this campaign from another target, set-up or "
-                f"release, which differs in {', '.join(each)}. Restore that to resume, or choose "
-                "another folder with --out"
-            )

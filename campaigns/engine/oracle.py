@@ -1,20 +1,25 @@
-"""Traces of points that an attack chooses, from the source that the campaign uses."""
+"""The further runs that an attacker may make: on a device of its own, or on chosen points."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from random import Random
 
+from ladderlab.campaigns.engine.attributes import trace_attributes
+from ladderlab.campaigns.engine.backend import Connect
 from ladderlab.campaigns.engine.checked import capture_checked
 from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.spec.campaign import Campaign
-from ladderlab.campaigns.targets import Connect, simulate
+from ladderlab.tracesets.coverage import Coverage
 from ladderlab.tracesets.traceset import TraceSet
+
+_PROFILE_STEPS, _FEWEST_PROFILE_TRACES, _MOST_PROFILE_TRACES = 2048, 8, 128
 
 
 class ChosenPoints:
     """An `Options.oracle` for one variant. The attack gets traces and points back, and no more."""
 
-    def __init__(self, campaign: Campaign, variant: str, connect: Connect = simulate) -> None:
+    def __init__(self, campaign: Campaign, variant: str, connect: Connect) -> None:
         self._campaign, self._variant, self._connect = campaign, variant, connect
         self._runs = 0
 
@@ -27,13 +32,9 @@ class ChosenPoints:
         target, inputs = self._connect(plan, Progress()), plan.chosen(self._runs, points)
         self._runs += len(points)
         traces = capture_checked(plan, target.source, inputs)
-        attributes = {
-            "scheme": plan.scheme.name,
-            "protection": plan.variant.model_dump(include={"countermeasures", "swap"}),
-            "simulated": target.source.simulated,
-            "rails": target.source.format.rails,
-            **target.facts,
-        }
+        attributes = trace_attributes(plan, target, Coverage())
+        attributes["protection"] = attributes.pop("campaign")["variants"][plan.name]
+        del attributes["seed"]  # like the campaign, it gives the secret away
         return TraceSet(
             Path("chosen points"),
             "memory",
@@ -45,3 +46,25 @@ class ChosenPoints:
             attributes,
             target.source.sample_map,
         )
+
+
+def profiling_campaign(campaign: Campaign, variant: str) -> Campaign:
+    """The same variant and window on the attacker's own device: fresh secrets, another seed."""
+    window = campaign.window(variant)
+    traces = -(-_PROFILE_STEPS // (window.last - window.first))
+    changes = {
+        "name": f"{campaign.name}-{variant}-profile",
+        "description": "Known random keys, to build templates from",
+        "test": "null",
+        "traces": min(max(traces, _FEWEST_PROFILE_TRACES), _MOST_PROFILE_TRACES),
+        "order": 1,
+        "seed": Random(f"{campaign.seed} profile").getrandbits(63),
+        "fixed_secret": None,
+        "points": "random",
+        "attacks": [],
+        "preprocess": [],
+        "chi_square": False,
+        "bivariate": None,
+        "variants": {variant: campaign.variants[variant].model_copy(update={"expect": None})},
+    }
+    return campaign.model_copy(update=changes)

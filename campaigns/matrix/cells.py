@@ -7,14 +7,13 @@ from functools import cache
 from ladderlab import InputError
 from ladderlab.analysis.attacks import METHODS, Options, attack, score
 from ladderlab.analysis.attacks.result import Result, TooFewTraces
-from ladderlab.campaigns.attack import profiling_campaign
-from ladderlab.campaigns.engine.oracle import ChosenPoints
-from ladderlab.campaigns.engine.plan import Plan
+from ladderlab.campaigns.backends import backend_for
+from ladderlab.campaigns.engine.backend import Connect
+from ladderlab.campaigns.engine.oracle import ChosenPoints, profiling_campaign
 from ladderlab.campaigns.matrix.model import FEWEST_BITS, FEWEST_TEST_TRACES, TESTS, Matrix, Trial
 from ladderlab.campaigns.matrix.traces import HeldTraces, first_leak
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.spec.campaign import Campaign, Test
-from ladderlab.campaigns.targets import Connect
 from ladderlab.tracesets.source import TimingLeak
 from ladderlab.tracesets.traceset import TraceSet
 
@@ -56,7 +55,7 @@ class Row:
     """Attacks on a key share its traces, and all keys share one profile."""
 
     def __init__(
-        self, matrix: Matrix, scheme: str, row: str, connect: Connect, progress: Progress
+        self, matrix: Matrix, scheme: str, row: str, connect: Connect | None, progress: Progress
     ) -> None:
         self._matrix, self._scheme, self._row = matrix, scheme, row
         self._connect, self._progress = connect, progress
@@ -64,7 +63,7 @@ class Row:
         self._profile: TraceSet | None = None
 
     def _held(self, campaign: Campaign) -> HeldTraces:
-        return HeldTraces(Plan(campaign, "row"), self._connect, self._progress)
+        return HeldTraces(backend_for(campaign, self._connect), self._progress)
 
     def _victim(self, method: str, key: int, top: bool) -> HeldTraces:
         matrix = self._matrix.for_attack(self._scheme, method)
@@ -97,11 +96,10 @@ class Row:
 
     def _test(self, test: Test, key: int) -> Trial:
         held = self._held(self._matrix.campaign(self._scheme, self._row, key, test))
-        if test == "secret" and not held.plan.secret_reaches_window():
-            return Trial(None, 0, "the secret does not reach these steps", measured=False)
         counts = doublings(FEWEST_TEST_TRACES, self._matrix.test_traces)
-        needed, summary = first_leak(held, counts)
-        if needed is not None:
+        summary = first_leak(held, counts).summary
+        if summary["verdict"] == "leak":
+            needed = summary["traces"]
             return Trial(needed, needed, f"strongest in {summary['leaks'][0].get('operation')}")
         if summary["verdict"] == "inconclusive":
             return Trial(None, counts[-1], "; ".join(summary["causes"]), measured=False)
@@ -125,7 +123,9 @@ class Row:
         kind, campaign = METHODS[method], victim.plan.campaign
         options = Options(
             profile=self._profiled() if kind.profiled else None,
-            oracle=ChosenPoints(campaign, "row", self._connect) if kind.chosen_inputs else None,
+            oracle=ChosenPoints(campaign, "row", victim.backend.open)
+            if kind.chosen_inputs
+            else None,
             search=_SEARCH,
         )
 

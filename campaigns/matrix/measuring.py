@@ -1,28 +1,26 @@
 """The matrix of countermeasure against attack and test: measuring it, or going on with it."""
 
-import json
 from dataclasses import asdict, replace
-from importlib.metadata import version
 from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from ladderlab import InputError
-from ladderlab.campaigns.engine.folder import (
-    ELSEWHERE,
-    STATE,
-    differences,
-    locked,
-    read_json,
-    write_json,
-)
-from ladderlab.campaigns.engine.plan import Plan
+from ladderlab.analysis.png import save_png
+from ladderlab.campaigns.backends import backend_for
+from ladderlab.campaigns.engine.backend import Connect
+from ladderlab.campaigns.engine.folder import STATE, locked, read_json, write_json
+from ladderlab.campaigns.engine.resume import ELSEWHERE, changes, deciding, refuse
 from ladderlab.campaigns.matrix.cells import Row
-from ladderlab.campaigns.matrix.model import Cell, Matrix, Trial
-from ladderlab.campaigns.matrix.table import FILES, Table, write_report
+from ladderlab.campaigns.matrix.model import TESTS, Cell, Matrix, Trial
+from ladderlab.campaigns.matrix.table import Table
+from ladderlab.campaigns.matrix.traces import HeldTraces
 from ladderlab.campaigns.progress import Progress
-from ladderlab.campaigns.targets import Connect, simulate
+from ladderlab.campaigns.release import code_digest
+from ladderlab.tracesets.disk import replacing
+
+FILES = ("matrix.json", "matrix.md", "matrix.png")
 
 
 def measure(
@@ -30,7 +28,7 @@ def measure(
     out: str | PathLike[str] = "runs/matrix",
     *,
     progress: Progress | None = None,
-    connect: Connect = simulate,
+    connect: Connect | None = None,
 ) -> Table:
     """Measure the trials that `out` does not hold yet, and write the table and the heat map."""
     folder, progress = Path(out), progress or Progress()
@@ -50,15 +48,13 @@ def measure(
     return table
 
 
-def _origin(matrix: Matrix, scheme: str, connect: Connect, progress: Progress) -> dict[str, Any]:
-    target = connect(Plan(matrix.campaign(scheme, "none", 0, "point"), "row"), progress)
-    origin = {
-        "ladderlab": version("ladderlab"),
-        "simulated": target.source.simulated,
-        "model": target.facts.get("model"),
-        "provenance": dict(target.source.provenance),
+def _origin(
+    matrix: Matrix, scheme: str, connect: Connect | None, progress: Progress
+) -> dict[str, Any]:
+    held = HeldTraces(backend_for(matrix.campaign(scheme, "none", 0, "point"), connect), progress)
+    return {
+        key: held.attributes.get(key) for key in ("ladderlab", "simulated", "model", "provenance")
     }
-    return dict(json.loads(json.dumps(origin)))
 
 
 def _file_of(target: str, first: Path) -> Path:
@@ -68,28 +64,28 @@ def _file_of(target: str, first: Path) -> Path:
     return first
 
 
-def _resumed(matrix: Matrix, first: Path, progress: Progress, connect: Connect) -> dict[str, Any]:
+def _resumed(
+    matrix: Matrix, first: Path, progress: Progress, connect: Connect | None
+) -> dict[str, Any]:
     """What the folder holds of one target, unless that was measured in another way."""
     path = _file_of(matrix.target, first)
     fresh = {"settings": matrix.identity(), "origins": {}, "trials": {}}
     state: dict[str, Any] = read_json(path) if path.exists() else fresh
     folder = path.parents[1]
-    if changed := differences(state["settings"], matrix.identity()):
-        raise InputError(
-            f"{folder} holds a matrix that differs in {', '.join(changed)}. {ELSEWHERE}"
-        )
-    origins = {scheme: _origin(matrix, scheme, connect, progress) for scheme in matrix.schemes}
-    for scheme, origin in origins.items():
-        if changed := differences(state["origins"].setdefault(scheme, origin), origin):
-            raise InputError(
-                f"{folder} holds cells from another target or release, which differs in "
-                f"{', '.join(changed)}. {ELSEWHERE}"
-            )
+    refuse(changes(state["settings"], matrix.identity()), f"{folder} holds another matrix")
+    for scheme in matrix.schemes:
+        origin = _origin(matrix, scheme, connect, progress)
+        changed = changes(deciding(state["origins"].get(scheme, origin)), deciding(origin))
+        refuse(changed, f"{folder} holds cells from another target")
+        state["origins"][scheme] = origin
+    if state.get("code") != code_digest():  # its tests were judged by other rules
+        trials = {name: t for name, t in state["trials"].items() if name.split()[2] not in TESTS}
+        state |= {"code": code_digest(), "trials": trials}
     return state
 
 
 def _complete(
-    matrix: Matrix, state: dict[str, Any], first: Path, progress: Progress, connect: Connect
+    matrix: Matrix, state: dict[str, Any], first: Path, progress: Progress, connect: Connect | None
 ) -> Table:
     path, trials, keys = _file_of(matrix.target, first), state["trials"], range(matrix.keys)
     cells: dict[tuple[str, str, str], Cell] = {}
@@ -108,3 +104,12 @@ def _complete(
                 found = (trials[f"{scheme} {row} {column} {key}"] for key in keys)
                 cells[scheme, row, column] = Cell(tuple(Trial(**trial) for trial in found))
     return Table(matrix, cells, {scheme: state["origins"][scheme] for scheme in matrix.schemes})
+
+
+def write_report(table: Table, folder: Path) -> None:
+    from ladderlab.campaigns.matrix.plot import heat_map  # matplotlib is slow to load
+
+    write_json(folder / "matrix.json", table.summary())
+    with replacing(folder / "matrix.md") as scratch:
+        scratch.write_text(table.markdown(), encoding="utf-8")
+    save_png(heat_map(table), folder / "matrix.png")

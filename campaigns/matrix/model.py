@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from ladderlab import InputError, unknown
 from ladderlab.analysis.attacks import METHODS
+from ladderlab.campaigns.backends import backend_for
 from ladderlab.campaigns.spec.campaign import MAX_TRACES, Campaign, Test, Variant
 from ladderlab.campaigns.spec.reader import validated
 from ladderlab.curves import SCHEMES, scheme_named
@@ -97,9 +98,8 @@ class Matrix(BaseModel):
 
     def lacks(self, scheme: str, row: str) -> list[str]:
         """What the target does not have of a row."""
-        if self.target not in FPGAS:
-            return []
-        return variety_of(scheme, self.target).lacks(self.variant(scheme, row).protection)
+        backend = backend_for(self.campaign(scheme, "none", 0, "attack"))
+        return backend.lacks(self.variant(scheme, row))
 
     def identity(self) -> dict[str, Any]:
         """What decides a cell's value. The other settings only choose which cells there are."""
@@ -187,8 +187,8 @@ class Cell:
     @property
     def text(self) -> str:
         if self.needed is not None:
-            some = len(self.successes) < len(self.trials)
-            return f"{self.needed:,}" + f" ({len(self.successes)} of {len(self.trials)})" * some
+            fallen, keys = len(self.successes), len(self.trials)
+            return f"{self.needed:,} ({fallen} of {keys})" if fallen < keys else f"{self.needed:,}"
         if self.lacking:
             return "target lacks it"
         if not self.measured:

@@ -1,17 +1,12 @@
-"""A measured matrix as Markdown, JSON and a heat map."""
+"""A measured matrix as Markdown and as JSON."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from itertools import product
-from pathlib import Path
 from typing import Any
 
-from ladderlab.analysis.png import save_png
-from ladderlab.campaigns.engine.folder import write_json
 from ladderlab.campaigns.matrix.model import TESTS, Cell, Matrix
-from ladderlab.tracesets.disk import replacing
 
-FILES = ("matrix.json", "matrix.md", "matrix.png")
 FORMAT_VERSION = 1
 
 
@@ -118,12 +113,3 @@ class Table:
             "schemes": schemes,
             "beside": {table.matrix.target: table.summary() for table in self.beside},
         }
-
-
-def write_report(table: Table, folder: Path) -> None:
-    from ladderlab.campaigns.matrix.plot import heat_map
-
-    write_json(folder / "matrix.json", table.summary())
-    with replacing(folder / "matrix.md") as scratch:
-        scratch.write_text(table.markdown(), encoding="utf-8")
-    save_png(heat_map(table), folder / "matrix.png")

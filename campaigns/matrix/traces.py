@@ -1,38 +1,43 @@
 """The traces behind a cell of the matrix. They stay in memory, and are made as they are needed."""
 
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from ladderlab.analysis import Assessment
+from ladderlab.analysis.assessment import Assessment
+from ladderlab.analysis.loop import accumulate
+from ladderlab.analysis.threads import usable_cores
+from ladderlab.analysis.verdict.judged import Places
+from ladderlab.campaigns.engine.attributes import is_exact, trace_attributes
+from ladderlab.campaigns.engine.backend import Backend
+from ladderlab.campaigns.engine.capture import SourceFeed
 from ladderlab.campaigns.engine.checked import capture_checked
-from ladderlab.campaigns.engine.coverage import coverage
-from ladderlab.campaigns.engine.plan import Plan, columns_of
+from ladderlab.campaigns.engine.plan import columns_of
+from ladderlab.campaigns.outcome import Outcome, conclude
 from ladderlab.campaigns.progress import Progress
-from ladderlab.campaigns.targets import Connect
 from ladderlab.tracesets.limits import check_memory
 from ladderlab.tracesets.source import Rows
 from ladderlab.tracesets.traceset import TraceSet
 
 
 class HeldTraces:
-    """The first traces of one plan, which all attacks on it share."""
+    """The first traces of one row's plan, which all attacks on it share."""
 
-    def __init__(self, plan: Plan, connect: Connect, progress: Progress) -> None:
-        self.plan, self.target = plan, connect(plan, progress)
+    def __init__(self, backend: Backend, progress: Progress) -> None:
+        self.backend, self.plan = backend, backend.plan("row")
+        self.target = backend.open(self.plan, progress)
         self.source = self.target.source
         self._batches: list[NDArray[Any]] = []
         self._columns: list[dict[str, Rows]] = []
-        self._attributes: dict[str, Any] | None = None
 
-    def capture(self, first: int, count: int) -> tuple[NDArray[Any], dict[str, Rows]]:
-        """Traces whose outputs have passed the check, and their inputs."""
-        _, inputs = self.plan.draw(first, count)
-        return capture_checked(self.plan, self.source, inputs), columns_of(inputs)
+    @cached_property
+    def attributes(self) -> dict[str, Any]:
+        coverage = self.backend.coverage(self.plan, self.target)
+        return trace_attributes(self.plan, self.target, coverage)
 
     def first(self, count: int) -> TraceSet:
         """As the runner would have stored them."""
@@ -40,9 +45,9 @@ class HeldTraces:
         what = f"holding {count:,} traces of {form.samples:,} samples"
         check_memory(what, count * form.samples * form.dtype.itemsize, "attack fewer bits")
         while (held := sum(map(len, self._batches))) < count:
-            traces, columns = self.capture(held, min(self.source.batch_size, total - held))
-            self._batches.append(traces)
-            self._columns.append(columns)
+            _, inputs = self.plan.draw(held, min(self.source.batch_size, total - held))
+            self._batches.append(capture_checked(self.plan, self.source, inputs))
+            self._columns.append(columns_of(inputs))
 
         def read(rows: int) -> Iterator[NDArray[Any]]:
             left = count
@@ -67,40 +72,29 @@ class HeldTraces:
             self.source.sample_map,
         )
 
-    @property
-    def attributes(self) -> Mapping[str, Any]:
-        if self._attributes is None:
-            plan, campaign = self.plan, self.plan.campaign
-            self._attributes = {
-                "scheme": campaign.scheme,
-                "variant": plan.name,
-                "campaign": campaign.identity(),
-                "coverage": coverage(plan),
-                "simulated": self.source.simulated,
-                "rails": self.source.format.rails,
-                **self.target.facts,
-            }
-            if campaign.test == "attack":
-                self._attributes["public_key"] = plan.scheme.public_key(plan.secret).hex()
-        return self._attributes
+
+class _Look(Assessment):
+    """A t-test of a feed's first traces, which ignores the later ones."""
+
+    def update(self, first_trace: int, first_sample: int, tile: ArrayLike) -> None:
+        if first_trace < self.traces:
+            super().update(first_trace, first_sample, np.asarray(tile)[: self.traces - first_trace])
 
 
-def first_leak(held: HeldTraces, counts: list[int]) -> tuple[int | None, dict[str, Any]]:
-    """The first of the rising counts at which the t-test finds a leak, and that test's summary.
+def first_leak(held: HeldTraces, counts: list[int]) -> Outcome:
+    """The outcome at the first of the rising counts that shows a leak, or else at the last.
 
     Each count is a planned test of its own, and they share the campaign's α.
     """
-    plan, source = held.plan, held.source
-    form, groups, alpha = source.format, plan.groups(), plan.campaign.alpha / len(counts)
-    tests = {
-        n: Assessment(groups[:n], form.samples, form.dtype, 1, alpha, form.rails) for n in counts
-    }
-    for first in range(0, counts[-1], source.batch_size):
-        traces, _ = held.capture(first, min(source.batch_size, counts[-1] - first))
-        for count, test in list(tests.items()):
-            test.update(first, 0, traces[: count - first])
-            if count <= first + len(traces):
-                summary = tests.pop(count).result(exact=True).summary(source.sample_map, limit=1)
-                if summary["verdict"] == "leak":
-                    return count, summary
-    return None, summary
+    plan, form, size = held.plan, held.source.format, held.source.batch_size
+    groups, alpha, done = plan.groups(), plan.campaign.alpha / len(counts), 0
+    looks = [_Look(groups[:count], form.samples, form.dtype, rails=form.rails) for count in counts]
+    places = Places(held.source.sample_map, is_exact(held.attributes))
+    with SourceFeed(plan, held.source) as feed:
+        for count in counts:
+            rows = range(done, done := min(-(-count // size) * size, counts[-1]))  # whole batches
+            accumulate(feed, looks, executor=feed.executor(usable_cores()), rows=rows)
+            found = held.backend.explain(plan, held.target, [looks.pop(0).evidence(alpha, places)])
+            if (outcome := conclude(found, held.attributes, alpha, {})).verdict == "leak":
+                break
+    return outcome

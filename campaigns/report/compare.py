@@ -62,13 +62,16 @@ def _places(summary: Json) -> list[Json]:
 
 
 def _weaker_settings(old: Json, new: Json) -> Iterator[str]:
-    """Of the campaigns."""
+    """Each setting that makes the new campaign a weaker test than the old."""
     for key in ("test", "scheme", "fixed_secret", "fixed_point", "preprocess"):
         if old.get(key) != new.get(key) and not (key == "scheme" and key not in old):
             yield f"{key} was {old.get(key, 'unset')!s:.40} and is {new.get(key, 'unset')!s:.40}"
     for key, what in ("traces", "fewer traces"), ("order", "a lower order"), ("alpha", "a lower α"):
         if new[key] < old[key]:
             yield f"it has {what}: {new[key]:,} against {old[key]:,}"
+    for key in "chi_square", "bivariate":
+        if new.get(key, 0) < old.get(key, 0):
+            yield f"{key} was {old[key]} and is {new.get(key, 'unset')}"
     for table in ("leakage", "scope"):
         for key in old[table] | new[table]:
             was, now = old[table].get(key, 0), new[table].get(key, 0)
@@ -108,7 +111,7 @@ def _includes(outer: list[int] | None, inner: list[int] | None) -> bool:
 
 
 def _weaker_variant(old: Json, new: Json) -> Iterator[str]:
-    """Of the summaries."""
+    """Each way in which a variant's new result is a weaker test than its old one."""
     if new["verdict"] in (None, "inconclusive"):
         yield f"it is {phrases.VERDICTS[new['verdict']]}: {'; '.join(new.get('causes', ()))}"
     if old["origin"] != new["origin"]:

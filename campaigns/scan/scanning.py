@@ -7,6 +7,7 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -22,18 +23,23 @@ from ladderlab.acquisition.source import BenchSource
 from ladderlab.acquisition.stages.config import Point, StageConfig
 from ladderlab.acquisition.stages.stage import Stage
 from ladderlab.analysis import Assessment, phrases
+from ladderlab.analysis.loop import accumulate
 from ladderlab.analysis.png import save_png
+from ladderlab.analysis.verdict import Coverage, DoubtKind, judge
 from ladderlab.analysis.welch import student_threshold
 from ladderlab.campaigns import wording
+from ladderlab.campaigns.backends import backend_for
 from ladderlab.campaigns.backends.bench import bench_source, virtual_model
-from ladderlab.campaigns.engine.checked import record_checked
-from ladderlab.campaigns.engine.folder import ELSEWHERE, Folder, differences, read_json, write_json
+from ladderlab.campaigns.engine.backend import check_length
+from ladderlab.campaigns.engine.capture import SourceFeed
+from ladderlab.campaigns.engine.folder import Folder, read_json, write_json
 from ladderlab.campaigns.engine.plan import Plan
+from ladderlab.campaigns.engine.resume import ELSEWHERE, changes, refuse
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.scan.grid import Grid, Span
 from ladderlab.campaigns.scan.plot import heat_map
 from ladderlab.campaigns.spec.campaign import MAX_TRACES, Campaign
-from ladderlab.campaigns.targets import check_length
+from ladderlab.campaigns.targets import Target
 from ladderlab.tracesets.source import FAULTS
 
 SCAN_VERSION = 1
@@ -81,11 +87,7 @@ class ScanFolder(Folder):
 
     def refuse_changes(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
         before = {key: earlier.get(key) for key in now}
-        if changed := differences(before, json.loads(json.dumps(now))):
-            raise InputError(
-                f"{self.path} holds another scan, which differs in {', '.join(changed)}. "
-                + ELSEWHERE
-            )
+        refuse(changes(before, now), f"{self.path} holds another scan")
 
 
 @contextmanager
@@ -156,7 +158,7 @@ class Scan:
         self, plan: Plan, grid: Grid, bench: Bench, stage: Stage, folder: ScanFolder, origin: str
     ) -> None:
         self.plan, self.grid, self.bench, self.stage = plan, grid, bench, stage
-        self.folder, self._origin = folder, origin
+        self.folder, self._origin, self._coverage = folder, origin, Coverage()
 
     def run(self, progress: Progress | None = None, *, park: bool = False) -> dict[str, Any]:
         """Measure the points that are left, and return what scan.json then holds.
@@ -170,6 +172,7 @@ class Scan:
         check_length(
             campaign, form.samples, form.dtype, "scan fewer steps, or lower the sample rate"
         )
+        self._coverage = backend_for(campaign).coverage(self.plan, Target(source))
         scan = self._begun(source)
         points, total = scan["points"], len(tour) * campaign.traces
         if 0 < len(points) < len(tour):
@@ -225,7 +228,7 @@ class Scan:
         scan["best"] = max(clear, key=lambda point: point["max_t"], default=None)
         scan["complete"] = len(points) == len(self.grid.x) * len(self.grid.y)
         scan["faults"] = {n: sum(point["faults"].get(n, 0) for point in points) for n in FAULTS}
-        scan["warnings"] = _warnings(scan)
+        scan["warnings"] = [*(spot.text for spot in self._coverage.blind_spots), *_warnings(scan)]
         write_json(self.folder.results, scan)
 
     def _threshold(self, source: BenchSource) -> float:
@@ -242,22 +245,20 @@ class Scan:
     ) -> dict[str, Any]:
         plan, campaign, form = self.plan, self.plan.campaign, source.format
         test = Assessment(plan.groups(), form.samples, form.dtype, campaign.order, rails=form.rails)
-        faults = np.zeros(len(FAULTS), np.int64)
-        for first in range(0, campaign.traces, source.batch_size):
-            count = min(source.batch_size, campaign.traces - first)
-            recording = record_checked(plan, source, plan.draw(first, count)[1])
-            test.update(first, 0, recording.traces)
-            faults += recording.faults.sum(axis=0)
-            advance(first + count)
-        strength = np.nan_to_num(np.abs(test.result().t), posinf=1e308).max(axis=0)
-        gap = source.sample_map.idle_gap
+        with SourceFeed(plan, source) as feed:
+            accumulate(feed, [test], executor=feed.executor(1), advance=advance)
+        result = test.result()
+        size = np.nan_to_num(np.abs(result.t), posinf=1e308)
+        found = replace(result, leaking=size > threshold).evidence(source.sample_map, limit=1)
+        judgement = judge([found], self._coverage)
+        strength, gap = size.max(axis=0), source.sample_map.idle_gap
         peak = gap + int(strength[gap:].argmax())
         return {
             "max_t": float(strength[peak]),
             "sample": peak,
-            "stands_out": bool(strength[peak] > threshold),
-            "idle_gap_differs": bool((strength[:gap] > threshold).any()),
-            "faults": {n: count for n, count in zip(FAULTS, faults.tolist(), strict=True) if count},
+            "stands_out": judgement.verdict == "leak",
+            "idle_gap_differs": any(d.kind is DoubtKind.BENCH_FAULT for d in judgement.doubts),
+            "faults": {name: n for name, n in zip(FAULTS, feed.faults.tolist(), strict=True) if n},
         }
 
 
@@ -285,7 +286,7 @@ def lines(scan: dict[str, Any], folder: ScanFolder, park: bool) -> list[tuple[st
     if best := scan["best"]:
         text = f"x = {best['x']:g}, y = {best['y']:g} mm, max |t| {phrases.number(best['max_t'])}"
     return [
-        ("Best", text + " (simulated)" * scan["simulated"]),
+        ("Best", f"{text} (simulated)" if scan["simulated"] else text),
         ("Probe", "parked on the best point" if park and best else "on the origin"),
         ("Faults", wording.faults(scan["faults"])),
         *(("Warning", warning) for warning in scan["warnings"]),

@@ -1,10 +1,10 @@
 """What a campaign says. docs/campaigns.md describes each key."""
 
-import json
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from ladderlab import InputError, unknown
@@ -84,6 +84,8 @@ class Campaign(_Table):
     operations: Annotated[list[str], Field(min_length=1)] | None = None
     order: Annotated[int, Field(ge=1, le=3)] = 1
     alpha: Annotated[float, Field(ge=1e-30, lt=1)] = 1e-5
+    chi_square: bool = False
+    bivariate: Annotated[int, Field(ge=2)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 1
     fixed_secret: str | None = None
     fixed_point: str | None = None
@@ -167,6 +169,10 @@ class Campaign(_Table):
         for name, variant in self.variants.items():
             if self.test == "attack" and variant.expect:
                 raise InputError(f"variants.{name}.expect: the attack test gives no verdict")
+        if self.test == "attack" and (self.chi_square or self.bivariate):
+            raise InputError(
+                "chi_square and bivariate compare classes, and the attack test has none"
+            )
         if self.fpga is not None and (self.firmware or self.target not in FPGAS):
             raise InputError(f"fpga: this table is for the targets {', '.join(FPGAS)}")
         if self.firmware:
@@ -267,8 +273,11 @@ class Campaign(_Table):
         """A variant's settings. A [firmware] has none, unless its randomness is fixed."""
         variant = self.variants[name]
         settings = [] if self.firmware else [", ".join(variant.countermeasures) or "none"]
-        settings += ["the same randomness in every run"] * (variant.randomness == "fixed")
-        return "; ".join(settings + ["swaps addresses"] * (variant.swap == "address"))
+        if variant.randomness == "fixed":
+            settings.append("the same randomness in every run")
+        if variant.swap == "address":
+            settings.append("swaps addresses")
+        return "; ".join(settings)
 
     def window(self, variant: str) -> Window:
         """What the trigger covers. "all" depends on the variant: blinding adds steps."""
@@ -288,14 +297,16 @@ class Campaign(_Table):
 
     def settings(self) -> dict[str, Any]:
         """Every key with a value, defaults included, as JSON."""
-        unused = {*_BUILT_IN_KEYS, *["scheme"] * (not self.scheme)} if self.firmware else None
+        unused = {key for key in ("scheme", "chi_square") if not getattr(self, key)}
+        if self.firmware:
+            unused |= _BUILT_IN_KEYS.keys()
         return self.model_dump(mode="json", exclude_none=True, exclude=unused)
 
     def identity(self) -> dict[str, Any]:
-        """The settings that decide traces and verdicts. Campaigns that share them are the same."""
+        """What a run folder is made for. Campaigns that share it can resume each other's runs."""
         settings = self.settings()
-        del settings["name"], settings["description"]
-        settings.pop("attacks", None)
+        for key in "name", "description", "attacks", "chi_square", "bivariate":
+            settings.pop(key, None)
         if not self.preprocess or self.test == "attack":  # there it serves only the attacks
             settings.pop("preprocess", None)
         if self.points == "random":
@@ -309,18 +320,4 @@ class Campaign(_Table):
 
     def to_toml(self) -> str:
         """A campaign file that repeats this one, whatever later defaults may be."""
-        settings = self.settings()
-        tables: dict[str, Any] = {
-            key: settings.pop(key)
-            for key in ("firmware", "fpga", "leakage", "scope")
-            if key in settings
-        }
-        if stubs := tables.get("firmware", {}).pop("stubs", None):
-            tables["firmware.stubs"] = {json.dumps(name): stub for name, stub in stubs.items()}
-        tables |= {f'variants."{name}"': table for name, table in settings.pop("variants").items()}
-        return "\n".join([_toml(settings), *(f"[{k}]\n{_toml(t)}" for k, t in tables.items())])
-
-
-def _toml(table: dict[str, Any]) -> str:
-    # JSON's strings, numbers and lists are TOML's too.
-    return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in table.items())
+        return tomli_w.dumps(self.settings())

@@ -44,6 +44,6 @@ def command(
             rows.append((name, f"{p.dsp:5}  {p.cycles:10,}  {p.bound:10,}  {paper}"))
         console.print_rows(rows)
     if plot:
-        from ladderlab.campaigns.report.design_space import design_space
+        from ladderlab.campaigns.explore.plot import design_space
 
         save_png(design_space(points), plot)

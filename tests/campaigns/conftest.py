@@ -79,6 +79,6 @@ def workers():
 
 @pytest.fixture
 def small_shares(monkeypatch):
-    monkeypatch.setattr("ladderlab.campaigns.engine.tvla_sums.SHARE_SAMPLES", 1)
-    monkeypatch.setattr("ladderlab.campaigns.engine.tvla_sums.SHARE_TRACES", 500)
-    monkeypatch.setattr("ladderlab.campaigns.engine.capture_spread.SHARE_BATCHES", 2)
+    monkeypatch.setattr("ladderlab.campaigns.engine.stored.SHARE_SAMPLES", 1)
+    monkeypatch.setattr("ladderlab.campaigns.engine.stored.SHARE_TRACES", 500)
+    monkeypatch.setattr("ladderlab.campaigns.engine.spread.SHARE_BATCHES", 2)

@@ -16,7 +16,7 @@ from ladderlab import InputError
 from ladderlab.analysis import Assessment, ttest
 from ladderlab.campaigns import cluster as clusters
 from ladderlab.campaigns.cluster import Cluster, ClusterError
-from ladderlab.campaigns.engine import tvla_sums
+from ladderlab.campaigns.engine import stored as feeds
 from ladderlab.campaigns.tvla import tvla
 from ladderlab.tracesets.reading import Reading
 
@@ -95,8 +95,8 @@ def test_steps_that_learn_from_all_traces_run_on_one_worker(workers, tmp_path, m
 def test_threads_give_what_one_gives(tmp_path, monkeypatch):
     path = saved(tmp_path, *damaged("finer steps later"))
     alone = tvla(path, order=2)
-    monkeypatch.setattr(tvla_sums, "_THREAD_SAMPLES", 1)
-    monkeypatch.setattr(tvla_sums, "usable_cores", lambda: 3)
+    monkeypatch.setattr(feeds, "_THREAD_SAMPLES", 1)
+    monkeypatch.setattr(feeds, "usable_cores", lambda: 3)
     assert tvla(path, order=2).summary == alone.summary
 
 
@@ -106,12 +106,12 @@ def test_only_the_next_whole_share_is_taken():
     first.update(0, 0, traces[:100])
     second.update(100, 0, traces[100:199])
     with pytest.raises(RuntimeError, match="not next"):
-        test.append(second)
-    test.append(first)
+        test.merge(second)
+    test.merge(first)
     with pytest.raises(RuntimeError, match="not next"):
-        test.append(first)
-    with pytest.raises(RuntimeError, match="exactly its traces"):
-        test.append(second)
+        test.merge(first)
+    with pytest.raises(RuntimeError, match="99 traces are in, not 100"):
+        test.merge(second)
     assert test.count == 100
 
 
@@ -233,7 +233,7 @@ def test_dask_is_needed_only_with_the_option(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("steps", "most"), [([], 5), (["window:0,3"], 18)])
 def test_the_clients_memory_for_each_trace(workers, tmp_path, monkeypatch, steps, most):
-    monkeypatch.setattr(tvla_sums, "SHARE_TRACES", 100_000)
+    monkeypatch.setattr(feeds, "SHARE_TRACES", 100_000)
     rng, peaks = np.random.default_rng(2), []
     for count in 1000, 10**6, 2 * 10**6:  # the first loads the modules
         (folder := tmp_path / str(count)).mkdir()

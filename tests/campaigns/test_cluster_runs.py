@@ -13,10 +13,11 @@ from ladderlab import InputError, TargetError
 from ladderlab.analysis.attacks import Options
 from ladderlab.campaigns import Campaign, run
 from ladderlab.campaigns.attack import attack_file
+from ladderlab.campaigns.backends import simulate
 from ladderlab.campaigns.cluster import ClusterError, open_cluster
 from ladderlab.campaigns.engine import capture
 from ladderlab.campaigns.spec.reader import validated
-from ladderlab.campaigns.targets import Target, simulate
+from ladderlab.campaigns.targets import Target
 from ladderlab.campaigns.tvla import tvla
 from ladderlab.tracesets.source import TimingLeak
 

@@ -19,6 +19,10 @@ REGIONS = Span(0, "idle"), Span(8, "margin"), Span(10, "ladder", 4), Span(20, "l
 TAIL = Span(35, "margin")
 
 
+def bench_faults(outcome):
+    return [doubt for doubt in outcome.summary["doubts"] if doubt["kind"] == "bench_fault"]
+
+
 def recorded(folder, offset=()):
     """The classes differ in the samples `offset`."""
     traces = noise()
@@ -37,7 +41,7 @@ def recorded(folder, offset=()):
 def test_a_window_does_not_hide_a_fault_of_the_bench(tmp_path, offset, verdict, said):
     judged = tvla(recorded(tmp_path, offset), preprocess=["window:10"])
     assert judged.verdict == verdict
-    assert len(judged.bench_faults) == bool(said)
+    assert len(bench_faults(judged)) == bool(said)
     assert not said or judged.summary[said][0].startswith("a fault of the bench")
 
 
@@ -45,7 +49,7 @@ def test_a_window_does_not_hide_a_fault_of_the_bench(tmp_path, offset, verdict, 
 def test_nor_does_it_on_a_cluster(tmp_path, workers):
     path, steps = recorded(tmp_path, [3]), ["window:10", "decimate:2"]
     spread = tvla(path, preprocess=steps, cluster=workers)
-    assert spread.bench_faults == tvla(path, preprocess=steps).bench_faults != []
+    assert bench_faults(spread) == bench_faults(tvla(path, preprocess=steps)) != []
 
 
 @pytest.mark.parametrize(("window", "says"), [("10", True), ("6", True), ("0,30", False)])
@@ -57,7 +61,7 @@ def test_a_file_that_was_stored_without_its_gap_says_so(tmp_path, window, says):
 def test_a_file_joined_with_an_export_keeps_its_gap(tmp_path):
     export_traces(path := recorded(tmp_path, [3]), out := tmp_path / "out.npz")
     import_traces([path, out], tmp_path / "both.ets")
-    assert len(tvla(tmp_path / "both.ets").bench_faults) == 1
+    assert len(bench_faults(tvla(tmp_path / "both.ets"))) == 1
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".trs", ".cwp", ".zip"])
@@ -65,7 +69,7 @@ def test_an_export_keeps_the_regions_and_the_steps(tmp_path, suffix):
     export_traces(recorded(tmp_path, [3]), out := tmp_path / f"out{suffix}")
     assert open_traces(out).sample_map.spans == (*REGIONS, TAIL)
     judged = tvla(out)
-    assert (judged.verdict, len(judged.bench_faults)) == ("inconclusive", 1)
+    assert (judged.verdict, len(bench_faults(judged))) == ("inconclusive", 1)
 
 
 @pytest.mark.parametrize("window", ["window:0,10", "window:35"])

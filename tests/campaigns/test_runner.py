@@ -165,8 +165,8 @@ def test_measured_traces_are_always_kept_and_never_taken_twice(tmp_path, fake):
     assert (summary["simulated"], summary["origin"]) == (False, "measured")
     assert open_traces(tmp_path / "randomized.ets").simulated is False
     (tmp_path / ".ladderlab" / "randomized.sums.npz").unlink()
-    with pytest.raises(InputError, match="ladderlab tvla"):
-        run(CAMPAIGN, tmp_path, connect=fake(simulated=False))
+    again = run(CAMPAIGN, tmp_path, connect=(second := fake(simulated=False)))
+    assert (again.variants["randomized"].summary, second.log) == (summary, [])
 
 
 @pytest.mark.parametrize(

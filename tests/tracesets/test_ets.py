@@ -9,6 +9,7 @@ import pytest
 from ladderlab import InputError
 from ladderlab.tracesets.disk import check_room, replacing
 from ladderlab.tracesets.files import open_traces
+from ladderlab.tracesets.formats.ets import read_tiles
 from ladderlab.tracesets.groups import read_groups
 from ladderlab.tracesets.samplemap import SampleMap, Site, Span
 from ladderlab.tracesets.source import TraceFormat
@@ -96,7 +97,9 @@ def test_resumes_after_the_last_commit(tmp_path):
         out.write_tile(4, 0, -TRACES[4:6])
     with writer(path) as out:
         assert out.finished == 4
-        assert np.array_equal(np.hstack([t for _, t in out.read_back(1, 3, 4)]), TRACES[1:4])
+        tiles = []
+        read_tiles(part_path(path), range(1, 4), lambda _, tile: tiles.append(tile))
+        assert np.array_equal(np.hstack(tiles), TRACES[1:4])
         fill(out)
         out.finish()
     assert_whole(path)

@@ -16,6 +16,7 @@ from ladderlab.tracesets.attributes import (
     check_types,
     check_version,
 )
+from ladderlab.tracesets.coverage import Coverage
 from ladderlab.tracesets.formats.hdf5 import (
     Dataset,
     check_written,
@@ -26,9 +27,11 @@ from ladderlab.tracesets.formats.hdf5 import (
 )
 from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.samplemap import SampleMap, Site, Span
+from ladderlab.tracesets.source import TileSink
 from ladderlab.tracesets.traceset import Seekable, TraceSet, check_matrix
 
 PART_SUFFIX = ".part"
+_TILE = 1 << 16  # samples
 
 
 def read_ets(path: Path, first: int | None = None, reading: Reading | None = None) -> TraceSet:
@@ -86,6 +89,28 @@ def read_attributes(path: Path, file: Any) -> dict[str, Any]:
             attributes[key] = plain(value)
     check_types(path, attributes)
     return attributes
+
+
+def attributes_of(path: Path) -> dict[str, Any]:
+    """Of a finished or an unfinished file."""
+    with opened(path) as file:
+        return read_attributes(path, file)
+
+
+def read_tiles(path: Path, rows: range, sink: TileSink) -> None:
+    """Give `sink` these traces of a finished or an unfinished file, as a source would."""
+    with opened(path) as file:
+        samples = file["traces"].shape[1]
+    for sample in range(0, samples, _TILE):
+        with opened(path) as file:  # the sink's errors are not the file's
+            tile = file["traces"][rows.start : rows.stop, sample : sample + _TILE]
+        sink(sample, tile)
+
+
+def write_coverage(path: Path, coverage: Coverage) -> None:
+    """Replace that attribute, in place. No trace moves."""
+    with h5py.File(path, "r+") as file:
+        file.attrs["coverage"] = json.dumps(coverage.to_json())
 
 
 def write_attributes(file: Any, attributes: Mapping[str, Any]) -> None:

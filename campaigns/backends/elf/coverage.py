@@ -1,14 +1,14 @@
 """What a test of a user's firmware can speak for, and why it could have missed a leak."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
-from ladderlab.campaigns.backends.elf.leaks import Attribution, Leak
-from ladderlab.campaigns.backends.elf.places import Places
-from ladderlab.campaigns.backends.elf.plan import OwnPlan
-from ladderlab.campaigns.engine.coverage import NULL_TEST, blind_settings
+from ladderlab.analysis.verdict import Coverage, DoubtKind
+from ladderlab.campaigns.backends.elf.leaks import Attribution, Entry
+from ladderlab.campaigns.backends.elf.locator import Locator
+from ladderlab.campaigns.backends.elf.plan import ElfPlan
+from ladderlab.campaigns.engine.coverage import doubts_of_settings
 from ladderlab.campaigns.spec.firmware_table import EVERY
 from ladderlab.campaigns.wording import source_line
 from ladderlab.simulation.cpu.labels import POINT, RANDOMNESS, SECRET
@@ -19,12 +19,12 @@ def _counted(noun: str, span: range) -> str:
     return f"{noun} {span[0]:,}" if len(span) == 1 else f"{noun}s {span[0]:,} to {span[-1]:,}"
 
 
-def _listed(places: Iterable[Leak]) -> str:
+def _listed(places: Iterable[Entry]) -> str:
     lines = [*dict.fromkeys(map(source_line, places))]
-    return ", ".join(lines[:4]) + ", ..." * (len(lines) > 4)
+    return ", ".join(lines if len(lines) <= 4 else [*lines[:4], "..."])
 
 
-def _region(plan: OwnPlan, source: OwnFirmware) -> str:
+def _region(plan: ElfPlan, source: OwnFirmware) -> str:
     call, survey = plan.call, source.survey
     text = f"all of {call.function}"
     if call.window:
@@ -36,7 +36,7 @@ def _region(plan: OwnPlan, source: OwnFirmware) -> str:
     return text
 
 
-def _blind_spots(plan: OwnPlan, source: OwnFirmware) -> Iterator[str]:
+def _ignored_inputs(plan: ElfPlan, source: OwnFirmware) -> Iterator[str]:
     call, survey, test = plan.call, source.survey, plan.campaign.test
     handled = int(np.bitwise_or.reduce(survey.follows))
     where = "the window" if call.window or survey.cut else call.function
@@ -49,13 +49,10 @@ def _blind_spots(plan: OwnPlan, source: OwnFirmware) -> Iterator[str]:
                 f"the output does not change with the {name}, so {call.function} may be ignoring "
                 "or refusing its inputs: check the arguments"
             )
-    yield from blind_settings(plan)
 
 
-def _caveats(plan: OwnPlan, source: OwnFirmware, places: Places) -> Iterator[str]:
-    call, survey, elf = plan.call, source.survey, places.elf
-    if plan.campaign.test == "null":
-        yield NULL_TEST
+def _caveats(plan: ElfPlan, source: OwnFirmware, locator: Locator) -> Iterator[str]:
+    call, survey, elf = plan.call, source.survey, locator.elf
     if not plan.campaign.scheme:
         seen = "not checked against a reference" if call.size("out") else "not looked at"
         yield f"without `scheme` the inputs are random bytes, and the results are {seen}"
@@ -79,7 +76,7 @@ def _caveats(plan: OwnPlan, source: OwnFirmware, places: Places) -> Iterator[str
         yield "none of the tested samples changes with the randomness"
     if call.peripherals:
         yield "firmware.peripherals read as 0, a generator among them too"
-    used = {places.allowing(plan.table.allow, key) for key in source.findings.labels}
+    used = {locator.allowing(plan.table.allow, key) for key in source.findings.labels}
     for entry in plan.table.allow:
         yield f"allow: {entry} " + (
             "is not held against it" if entry in used else "matches nothing"
@@ -88,7 +85,7 @@ def _caveats(plan: OwnPlan, source: OwnFirmware, places: Places) -> Iterator[str
         yield "the ELF has no line numbers for this code: build it with -g"
 
 
-def _partings(plan: OwnPlan, source: OwnFirmware, places: Places) -> tuple[str, bool] | None:
+def _partings(plan: ElfPlan, source: OwnFirmware, locator: Locator) -> tuple[str, bool] | None:
     """What runs that parted have left untested, and whether the campaign allows for it."""
     findings, sample_map = source.findings, source.sample_map
     skipped = int(np.count_nonzero(findings.skipped))
@@ -98,55 +95,58 @@ def _partings(plan: OwnPlan, source: OwnFirmware, places: Places) -> tuple[str, 
     if findings.skipped[sample_map.span_starts()].any() or not inside:
         inside = findings.parted  # some runs were elsewhere when the window opened
     branches = [key for key in sorted(findings.varied) if key.address in inside]
-    left = [key for key in branches if not places.allowing(plan.table.allow, key)]
-    lines = _listed(places.chain(places.deciding(key).address)[0] for key in left or branches)
-    lost = [f"{skipped:,} samples that some runs skip"] * bool(skipped)
-    lost += ["the code that only some runs execute"] * findings.strays
+    left = [key for key in branches if not locator.allowing(plan.table.allow, key)]
+    lines = _listed(locator.chain(locator.deciding(key).address)[0] for key in left or branches)
+    lost = [f"{skipped:,} samples that some runs skip"] if skipped else []
+    if findings.strays:
+        lost.append("the code that only some runs execute")
     text = f"runs part at {lines}, so the t-test leaves out {' and '.join(lost)}"
     handled = (source.survey.follows[~findings.skipped] & SECRET).any()
     return text, bool(branches and not left and handled)
 
 
-def coverage(
-    plan: OwnPlan, source: OwnFirmware, places: Places, found: Attribution
-) -> dict[str, Any]:
+def coverage(plan: ElfPlan, source: OwnFirmware, locator: Locator, found: Attribution) -> Coverage:
     """As far as the runs so far show it."""
     call, survey, skipped = plan.call, source.survey, source.findings.skipped
-    caveats, spots = [*_caveats(plan, source, places)], [*_blind_spots(plan, source)]
+    doubts = [*map(DoubtKind.INPUT_IGNORED.cause, _ignored_inputs(plan, source))]
+    doubts += [
+        *doubts_of_settings(plan),
+        *map(DoubtKind.SET_UP.warning, _caveats(plan, source, locator)),
+    ]
     untested = []
     if call.window or survey.cut:
         other = ", and its other calls" if call.calls != EVERY else ""
         untested.append(f"the power of {call.function} outside the window{other}")
-    untested += [f"the set-up, {call.setup}"] * bool(call.setup)
-    untested += [f"what is stubbed: {', '.join(call.stubs)}"] * bool(call.stubs)
-    untested += ["code that none of these inputs reaches"]
-    if parted := _partings(plan, source, places):
+    if call.setup:
+        untested.append(f"the set-up, {call.setup}")
+    if call.stubs:
+        untested.append(f"what is stubbed: {', '.join(call.stubs)}")
+    if parted := _partings(plan, source, locator):
         text, allowed = parted
         if allowed or found.timing:
-            caveats.append(text)
+            doubts.append(DoubtKind.PARTED_RUNS.warning(text))
         else:
-            spots.append(f"{text}: move the window past that branch, or accept it with allow")
+            remedy = "move the window past that branch, or accept it with allow"
+            doubts.append(DoubtKind.PARTED_RUNS.cause(f"{text}: {remedy}"))
     if found.unmasked and not (found.timing or found.power):
-        spots.append(
-            f"at {source_line(found.unmasked[0])} the {plan.campaign.test} is not masked, though "
-            "these traces are too few to show it: take more"
+        text = f"at {source_line(found.unmasked[0])} the {plan.campaign.test} is not masked"
+        doubts.append(
+            DoubtKind.UNMASKED.cause(
+                f"{text}, though these traces are too few to show it: take more"
+            )
         )
     if found.bare_secret:
-        caveats.append(
-            f"the secret is not masked at {_listed(found.bare_secret)}, which a test with one "
-            'secret cannot show: try test = "secret"'
-        )
-    return {
-        "test": plan.campaign.test,
-        "function": call.function,
-        "call": source.binding.function.text,
-        "region": _region(plan, source),
-        "instructions": survey.instructions,
-        "samples_tested": len(skipped) - int(np.count_nonzero(skipped)),
-        "secret_samples": int(np.count_nonzero(survey.follows[~skipped] & SECRET)),
-        "outputs_checked": bool(plan.campaign.scheme),
-        "regions_not_tested": untested,
-        "caveats": caveats,
-        "blind_spots": spots,
-        "approximate_map": False,
-    }
+        text = f"the secret is not masked at {_listed(found.bare_secret)}, which a test with one"
+        doubts.append(DoubtKind.UNMASKED.warning(f'{text} secret cannot show: try test = "secret"'))
+    return Coverage(
+        plan.campaign.test,
+        _region(plan, source),
+        regions_not_tested=(*untested, "code that none of these inputs reaches"),
+        doubts=tuple(doubts),
+        function=call.function,
+        call=source.binding.function.text,
+        instructions=survey.instructions,
+        samples_tested=len(skipped) - int(np.count_nonzero(skipped)),
+        secret_samples=int(np.count_nonzero(survey.follows[~skipped] & SECRET)),
+        outputs_checked=bool(plan.campaign.scheme),
+    )

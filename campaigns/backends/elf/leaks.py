@@ -8,15 +8,15 @@ import numpy as np
 
 from ladderlab.analysis import TTestResult
 from ladderlab.analysis.result import json_number
-from ladderlab.analysis.welch import CLASSIC_THRESHOLD
-from ladderlab.campaigns.backends.elf.places import CHUNK, Chain, Places, call_chains, line_key
-from ladderlab.campaigns.backends.elf.plan import OwnPlan
+from ladderlab.analysis.welch import CLASSIC_THRESHOLD, welch_t
+from ladderlab.campaigns.backends.elf.locator import CHUNK, Chain, Locator, call_chains, line_key
+from ladderlab.campaigns.backends.elf.plan import ElfPlan
 from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.wording import source_line
 from ladderlab.simulation.cpu.labels import POINT, SECRET, label_names
 from ladderlab.simulation.elf.source import OwnFirmware
 
-Leak = dict[str, Any]
+Entry = dict[str, Any]  # a place in the code and what was found there, as results.json lists it
 
 _THROUGH = {"latency": "division"}
 _MOST_BATCHES = 8  # that are run again to take leaks apart
@@ -26,21 +26,23 @@ class Peak(NamedTuple):
     t: float
     sample: int
     samples: int  # that leak
-    facts: Leak  # of the test that found it
+    facts: Entry  # of the test that found it
 
 
 @dataclass
 class Attribution:
-    timing: list[Leak] = field(default_factory=list)
-    variations: list[Leak] = field(default_factory=list)  # of time or path, which are no leaks
-    power: list[Leak] = field(default_factory=list)
-    unmasked: list[Leak] = field(default_factory=list)  # lines at which no t-test shows anything
-    bare_secret: list[Leak] = field(default_factory=list)  # the same, in a test that keeps it fixed
-    calls: dict[tuple[Any, ...], Leak] = field(default_factory=dict)  # lines that lead to a leak
-    outermost: dict[tuple[Any, ...], Leak] = field(default_factory=dict)  # of those, in the window
+    timing: list[Entry] = field(default_factory=list)
+    variations: list[Entry] = field(default_factory=list)  # of time or path, which are no leaks
+    power: list[Entry] = field(default_factory=list)
+    unmasked: list[Entry] = field(default_factory=list)  # lines at which no t-test shows anything
+    bare_secret: list[Entry] = field(
+        default_factory=list
+    )  # the same, in a test that keeps it fixed
+    calls: dict[tuple[Any, ...], Entry] = field(default_factory=dict)  # lines that lead to a leak
+    outermost: dict[tuple[Any, ...], Entry] = field(default_factory=dict)  # of those, in the window
 
     @property
-    def statements(self) -> list[Leak]:
+    def statements(self) -> list[Entry]:
         """The lines of the window's own function that leak, unless they are the leaks' lines."""
         if self.outermost.keys() == {line_key(leak) for leak in self.power}:
             return []
@@ -51,22 +53,22 @@ class Attribution:
         """Whether the fixed-against-random test has missed all the power leaks."""
         return bool(self.power) and all("test" in leak for leak in self.power)
 
-    def note_calls(self, chain: Sequence[Leak], t: float | None) -> None:
+    def note_calls(self, chain: Sequence[Entry], t: float | None) -> None:
         for place in chain:
             call = self.calls.setdefault(line_key(place), place | {"t": None})
             call["t"] = max(t or 0, call["t"] or 0) or None
 
 
-def entry_at(chain: list[Leak], instruction: str | None) -> Leak:
+def entry_at(chain: list[Entry], instruction: str | None) -> Entry:
     entry = chain[0] | {"instruction": instruction}
     if called_from := [source_line(place) for place in chain[1:]]:
         entry |= {"caller": called_from[0], "called_from": called_from}
     return entry
 
 
-def find_timing(source: OwnFirmware, places: Places, plan: OwnPlan) -> Attribution:
+def find_timing(source: OwnFirmware, locator: Locator, plan: ElfPlan) -> Attribution:
     """A predicated instruction takes its cycle either way, so it is left to the t-test."""
-    findings, found, lines = source.findings, Attribution(), dict[tuple[Any, ...], Leak]()
+    findings, found, lines = source.findings, Attribution(), dict[tuple[Any, ...], Entry]()
     for key in sorted(findings.labels, key=lambda key: (key not in findings.varied, key)):
         labels, varied = findings.labels[key], key in findings.varied
         secret = bool(labels & SECRET)
@@ -74,9 +76,11 @@ def find_timing(source: OwnFirmware, places: Places, plan: OwnPlan) -> Attributi
             continue
         if plan.campaign.test == "secret" and labels == POINT and key.address in findings.parted:
             labels = 0  # runs on one point parted here, so an earlier branch has had a say
-        decided = places.deciding(key)
-        chain = places.chain(decided.address, key.callers)
-        allowed = secret and key.use != "predicate" and bool(places.allowing(plan.table.allow, key))
+        decided = locator.deciding(key)
+        chain = locator.chain(decided.address, key.callers)
+        allowed = (
+            secret and key.use != "predicate" and bool(locator.allowing(plan.table.allow, key))
+        )
         leaks = secret and key.use != "predicate" and not allowed
         if leaks:
             found.note_calls(chain[1:], None)
@@ -95,10 +99,10 @@ def find_timing(source: OwnFirmware, places: Places, plan: OwnPlan) -> Attributi
 
 
 def _peaks(
-    result: TTestResult, source: OwnFirmware, places: Places
+    result: TTestResult, source: OwnFirmware, locator: Locator
 ) -> dict[tuple[int, Chain], Peak]:
     """By site and chain of calls."""
-    chains, starts, numbers = call_chains(places.elf, source.sample_map)
+    chains, starts, numbers = call_chains(locator.elf, source.sample_map)
     peaks: dict[tuple[int, Chain], Peak] = {}
     for first in range(0, result.samples, CHUNK):
         samples = first + np.flatnonzero(result.leaking[:, first : first + CHUNK].any(axis=0))
@@ -117,7 +121,7 @@ def _peaks(
 
 
 def add_peaks(
-    found: Attribution, peaks: dict[tuple[int, Chain], Peak], source: OwnFirmware, places: Places
+    found: Attribution, peaks: dict[tuple[int, Chain], Peak], source: OwnFirmware, locator: Locator
 ) -> None:
     """A power leak for each of their lines."""
     sample_map, lines = source.sample_map, {line_key(leak): leak for leak in found.power}
@@ -125,7 +129,7 @@ def add_peaks(
     ranked = sorted(peaks.items(), key=lambda pair: (-abs(pair[1].t), pair[1].sample))
     for (index, callers), peak in ranked:
         site, size = sample_map.sites[index], json_number(abs(peak.t))
-        chain = places.chain(site.address or 0, callers)
+        chain = locator.chain(site.address or 0, callers)
         found.note_calls(chain[1:], size)
         statement = found.outermost.setdefault(line_key(chain[-1]), chain[-1] | {"t": size})
         statement["t"] = max(statement["t"], size)
@@ -147,14 +151,14 @@ def add_peaks(
 
 
 def add_power(
-    found: Attribution, result: TTestResult, source: OwnFirmware, plan: Plan, places: Places
+    found: Attribution, result: TTestResult, source: OwnFirmware, plan: Plan, locator: Locator
 ) -> None:
     if result.leaking.any():
-        add_peaks(found, _peaks(result, source, places), source, places)
+        add_peaks(found, _peaks(result, source, locator), source, locator)
         _name_terms([leak for leak in found.power if leak["order"] == 1], source, plan)
 
 
-def name_registers(leaks: list[Leak], source: OwnFirmware) -> None:
+def name_registers(leaks: list[Entry], source: OwnFirmware) -> None:
     leaks = [leak for leak in leaks if leak.get("term", "").startswith("register")]
     registers = source.registers({leak["address"] for leak in leaks})
     for leak in leaks:
@@ -162,7 +166,7 @@ def name_registers(leaks: list[Leak], source: OwnFirmware) -> None:
             leak["register"] = ", ".join(names)
 
 
-def _name_terms(leaks: list[Leak], source: OwnFirmware, plan: Plan) -> None:
+def _name_terms(leaks: list[Entry], source: OwnFirmware, plan: Plan) -> None:
     """Run the first traces again without noise, and see which term's mean the class moves most."""
     if not leaks:
         return
@@ -179,8 +183,8 @@ def _name_terms(leaks: list[Leak], source: OwnFirmware, plan: Plan) -> None:
         shares = np.hstack([batch[term] for batch in batches])
         a, b = shares[:, fixed], shares[:, ~fixed]
         gap = (a.mean(axis=1) - b.mean(axis=1)) * np.sign([leak["t"] for leak in leaks])
-        error = np.sqrt(a.var(axis=1) / a.shape[1] + b.var(axis=1) / b.shape[1])
-        gaps[term] = np.where(gap > 3 * error, gap, 0)  # rather no term than one by chance
+        t = welch_t(gap, (a.var(axis=1), b.var(axis=1)), (a.shape[1], b.shape[1]))
+        gaps[term] = np.where(t > 3, gap, 0)  # better to name no term than one by chance
     for i, leak in enumerate(leaks):
         gap, term = max((gaps[term][i], term) for term in gaps)
         if gap:

@@ -8,7 +8,7 @@ import numpy as np
 from ladderlab.analysis import TTestResult
 from ladderlab.analysis.result import json_number
 from ladderlab.campaigns.backends.elf.leaks import Attribution
-from ladderlab.campaigns.backends.elf.places import CHUNK, Places, line_key
+from ladderlab.campaigns.backends.elf.locator import CHUNK, Locator, line_key
 from ladderlab.tracesets.samplemap import SampleMap
 
 MOST_FUNCTIONS = 40
@@ -18,7 +18,7 @@ _CONTEXT = 3  # lines around one that is marked
 
 
 def _instructions(
-    result: TTestResult | None, sample_map: SampleMap, places: Places
+    result: TTestResult | None, sample_map: SampleMap, locator: Locator
 ) -> dict[tuple[Any, ...], list[dict[str, Any]]]:
     """By line, those that the window executes, each with its largest |t|."""
     peaks, leaking = np.full(len(sample_map.sites), -1.0), np.zeros(len(sample_map.sites), bool)
@@ -32,12 +32,12 @@ def _instructions(
     for i, site in sorted(enumerate(sample_map.sites), key=lambda pair: pair[1].address or 0):
         t = json_number(peaks[i]) if peaks[i] >= 0 else None
         row = {"address": site.address, "text": site.instruction, "t": t, "leaks": leaking[i]}
-        lines[line_key(places.chain(site.address or 0)[0])].append(row)
+        lines[line_key(locator.chain(site.address or 0)[0])].append(row)
     return lines
 
 
 def listing(
-    found: Attribution, result: TTestResult | None, sample_map: SampleMap, places: Places
+    found: Attribution, result: TTestResult | None, sample_map: SampleMap, locator: Locator
 ) -> list[dict[str, Any]]:
     """Functions with timing leaks first, then the others by strength, and then their callers."""
     marks: dict[tuple[Any, ...], dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
@@ -46,11 +46,11 @@ def listing(
         marks[key[:2]][key[2]].append(leak)
     for key in found.calls:
         marks[key[:2]].setdefault(key[2], [])
-    executed = _instructions(result, sample_map, places) if marks else {}
+    executed = _instructions(result, sample_map, locator) if marks else {}
     functions = []
     for (function, file), marked in [*marks.items()][:MOST_FUNCTIONS]:
         chosen = [*marked][: _MOST_ROWS // 2]
-        text = places.sources.lines(file) if file else []
+        text = locator.sources.lines(file) if file else []
         if text:
             near = (n + i for n in chosen for i in range(-_CONTEXT, _CONTEXT + 1))
             around = [n for n in near if 0 < n <= len(text)]
@@ -68,11 +68,11 @@ def listing(
                 {
                     "number": number if file else f"{number:#x}",
                     "gap": bool(text) and before is not None and number > before + 1,
-                    "text": places.sources.line(file, number) or "" if text else [*named, ""][0],
+                    "text": locator.sources.line(file, number) or "" if text else [*named, ""][0],
                     "leaks": leaks,
                     "mark": next(
                         (k for k in ("timing", "power", "unmasked") if k in kinds),
-                        "call" * bool(call),
+                        "call" if call else "",
                     ),
                     "t": max(
                         (abs(r["t"]) for r in (*strongest, call, *leaks) if r and r.get("t")),
@@ -91,7 +91,7 @@ def listing(
                 "source": "missing"
                 if not text
                 else "newer"
-                if file in places.sources.newer
+                if file in locator.sources.newer
                 else "",
                 "timing": sum(leak["kind"] == "timing" for leak in own),
                 "unmasked": any(leak["kind"] == "unmasked" for leak in own),

@@ -10,7 +10,7 @@ from ladderlab.simulation.cpu.labels import POINT, RANDOMNESS, SECRET
 from ladderlab.tracesets.source import Inputs, Rows, as_rows
 
 
-class OwnPlan(Plan):
+class ElfPlan(Plan):
     """Without a scheme no output is wrong, so the survey asks instead what the outputs follow."""
 
     def __init__(self, campaign: Campaign, variant: str) -> None:

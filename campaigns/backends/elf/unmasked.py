@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab.analysis import TTestResult
-from ladderlab.analysis.welch import student_threshold
-from ladderlab.campaigns.backends.elf.leaks import Attribution, Leak, Peak, add_peaks, entry_at
-from ladderlab.campaigns.backends.elf.places import Places, call_chains, line_key
-from ladderlab.campaigns.backends.elf.plan import OwnPlan
+from ladderlab.analysis.welch import degrees_of_freedom, student_threshold, welch_t
+from ladderlab.campaigns.backends.elf.leaks import Attribution, Entry, Peak, add_peaks, entry_at
+from ladderlab.campaigns.backends.elf.locator import Locator, call_chains, line_key
+from ladderlab.campaigns.backends.elf.plan import ElfPlan
 from ladderlab.simulation.cpu.labels import POINT, RANDOMNESS, SECRET, label_names
 from ladderlab.simulation.elf.source import OwnFirmware
 
@@ -30,21 +30,21 @@ _SPARE_INSTRUCTIONS = 3 * 10**7  # of the pilot, for naming more lines once the 
 
 
 def add_unmasked(
-    found: Attribution, result: TTestResult, source: OwnFirmware, plan: OwnPlan, places: Places
+    found: Attribution, result: TTestResult, source: OwnFirmware, plan: ElfPlan, locator: Locator
 ) -> None:
     """Those that the specific test shows join `found.power`, and the rest `found.unmasked`."""
     varied = {"secret": SECRET, "point": POINT}.get(plan.campaign.test)
     if varied is None:
         return
     sample_map, follows = source.sample_map, source.survey.follows
-    chains = [places.chain(site.address or 0) for site in sample_map.sites]
+    chains = [locator.chain(site.address or 0) for site in sample_map.sites]
 
     def unnamed() -> NDArray[np.bool_]:
         named = {line_key(leak) for leak in found.power}
         return np.array([line_key(c[0]) not in named for c in chains])[sample_map.site_index]
 
-    def lines(samples: NDArray[np.bool_], label: int) -> list[Leak]:
-        entries: dict[object, Leak] = {}
+    def lines(samples: NDArray[np.bool_], label: int) -> list[Entry]:
+        entries: dict[object, Entry] = {}
         for index in np.unique(sample_map.site_index[samples]).tolist():
             entry = entry_at(chains[index], sample_map.sites[index].instruction)
             entry |= {"kind": "unmasked", "depends_on": label_names(label)}
@@ -63,7 +63,7 @@ def add_unmasked(
             runs = plan.like_pilot(source.batch_size, RANDOMNESS, number)
             steady &= ~source.changes(runs, steady, 1)
     if (terms := moved_by(varied, steady, _SUSPECT)).any():
-        _add_shown(found, result, source, plan, places, terms, varied)
+        _add_shown(found, result, source, plan, locator, terms, varied)
         found.unmasked = lines(moved_by(varied, terms * unnamed(), _CERTAIN) != 0, varied)
     if varied == POINT and not (found.timing or found.power):
         found.bare_secret = lines(moved_by(SECRET, steady, _CERTAIN) != 0, SECRET)
@@ -73,8 +73,8 @@ def _add_shown(
     found: Attribution,
     result: TTestResult,
     source: OwnFirmware,
-    plan: OwnPlan,
-    places: Places,
+    plan: ElfPlan,
+    locator: Locator,
     terms: Terms,
     varied: int,
 ) -> None:
@@ -91,23 +91,23 @@ def _add_shown(
         traces += codes.shape[1]
         if settled and traces // source.batch_size * source.last_length() > _SPARE_INSTRUCTIONS:
             break
-    t, freedom = _welch(sums)
+    t, freedom = _specific_t(sums)
     level = plan.campaign.alpha / result.t.size
     shown = np.abs(t) > np.maximum(student_threshold(freedom, level), result.thresholds[0])
     if not shown.any():
         return
-    chains, starts, numbers = call_chains(places.elf, source.sample_map)
+    chains, starts, numbers = call_chains(locator.elf, source.sample_map)
     peaks = {}
     for i in np.flatnonzero(shown).tolist():
         sample, term = int(samples[i]), source.term_names[strongest[i]]
         chain = chains[numbers[np.searchsorted(starts, sample, side="right") - 1]]
         facts = {"order": 1, "test": "specific", "term": term}
         peaks[int(sites[sample]), chain] = Peak(float(t[i]), sample, 1, facts)
-    add_peaks(found, peaks, source, places)
+    add_peaks(found, peaks, source, locator)
 
 
 def _batches(
-    source: OwnFirmware, plan: OwnPlan, samples: NDArray[np.intp], terms: Terms, varied: int
+    source: OwnFirmware, plan: ElfPlan, samples: NDArray[np.intp], terms: Terms, varied: int
 ) -> Iterator[tuple[NDArray[np.float64], NDArray[np.float64]]]:
     """The unmasked terms, [term, sample, run], and the noisy codes, [sample, run].
 
@@ -123,12 +123,12 @@ def _batches(
         yield shares, codes.astype(float)
 
 
-def _welch(sums: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _specific_t(sums: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """t and its degrees of freedom. Classes differ by sample, which `Moments` cannot hold."""
     counts = np.maximum(sums[:, 0], 2)
     means = sums[:, 1] / counts
     # Rounding to codes has a variance of 1/12, which also keeps t finite without noise.
-    errors = np.maximum((sums[:, 2] - sums[:, 1] * means) / (counts - 1), 1 / 12) / counts
-    t = (means[0] - means[1]) / np.sqrt(errors.sum(axis=0))
-    freedom = errors.sum(axis=0) ** 2 / (errors**2 / (counts - 1)).sum(axis=0)
-    return t * (counts.min(axis=0) >= _LEAST_CLASS), freedom
+    variances = np.maximum((sums[:, 2] - sums[:, 1] * means) / (counts - 1), 1 / 12)
+    classes = (variances[0], variances[1]), (counts[0], counts[1])
+    t = np.where(counts.min(axis=0) >= _LEAST_CLASS, welch_t(means[0] - means[1], *classes), 0)
+    return t, degrees_of_freedom(*classes)

@@ -11,14 +11,13 @@ from ladderlab import InputError
 from ladderlab.analysis.attacks import Options, attack, score
 from ladderlab.analysis.attacks.counters import without_counters
 from ladderlab.analysis.attacks.intermediates import Words
-from ladderlab.campaigns.attack import profiling_campaign
-from ladderlab.campaigns.engine.oracle import ChosenPoints
+from ladderlab.campaigns.backends import simulate
+from ladderlab.campaigns.engine.oracle import ChosenPoints, profiling_campaign
 from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.matrix.model import Matrix
 from ladderlab.campaigns.matrix.traces import HeldTraces
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.spec.campaign import Campaign, Variant
-from ladderlab.campaigns.targets import simulate
 
 P = 2**255 - 19
 
@@ -81,7 +80,7 @@ def attacked(method, scheme, row, traces, bits=None):
         known = Plan(profiling_campaign(campaign, "row"), "row")
         options = replace(options, profile=HeldTraces(known, simulate, Progress()).first(8))
     if method == "zero-value":
-        options = replace(options, oracle=ChosenPoints(campaign, "row"))
+        options = replace(options, oracle=ChosenPoints(campaign, "row", simulate))
     result = attack(method, file, options)
     return result, score(result, file)
 

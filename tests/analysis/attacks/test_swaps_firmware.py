@@ -7,12 +7,12 @@ import pytest
 
 from ladderlab import InputError
 from ladderlab.analysis.attacks import Options, attack, score
+from ladderlab.campaigns.backends import simulate
 from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.matrix.model import variant_of
 from ladderlab.campaigns.matrix.traces import HeldTraces
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.spec.campaign import Campaign
-from ladderlab.campaigns.targets import simulate
 from ladderlab.simulation.models import LeakageModel
 
 whole = pytest.mark.whole

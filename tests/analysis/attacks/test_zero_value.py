@@ -6,6 +6,7 @@ import pytest
 
 from ladderlab import InputError
 from ladderlab.analysis.attacks import Options, attack, score
+from ladderlab.campaigns.backends import simulate
 from ladderlab.campaigns.engine.oracle import ChosenPoints
 from ladderlab.curves import scheme_named
 from ladderlab.curves.scheme import top_first
@@ -13,7 +14,7 @@ from ladderlab.tracesets.files import open_traces
 
 
 def with_oracle(campaign, file):
-    result = attack("zero-value", file, Options(oracle=ChosenPoints(campaign, "v")))
+    result = attack("zero-value", file, Options(oracle=ChosenPoints(campaign, "v", simulate)))
     return result, score(result, file)
 
 

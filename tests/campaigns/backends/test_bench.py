@@ -21,7 +21,7 @@ from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.tvla import tvla
 from ladderlab.tracesets.files import open_traces
 from ladderlab.tracesets.source import FAULTS
-from ladderlab.tracesets.writer import TraceWriter
+from ladderlab.tracesets.writer import TraceWriter, part_path
 
 from .benches import (
     assert_file_is_right,
@@ -73,12 +73,12 @@ def test_a_class_offset_before_the_computation_is_blamed_on_the_bench(tmp_path, 
 )
 def test_an_interruption_loses_only_the_batch_in_flight(tmp_path, monkeypatch, trouble):
     monkeypatch.setattr(source_module, "BATCH_SECONDS", 0.25)
-    monkeypatch.setattr("ladderlab.campaigns.engine.capture._spaced", lambda *_: set())
+    monkeypatch.setattr("ladderlab.campaigns.engine.variant.spaced", lambda *_: set())
     commit, kept = TraceWriter.commit, []
 
     def failing(self, *batch):
         if self.finished >= 16:
-            kept.append(next(self.read_back(0, self.finished, 1 << 20))[1])
+            kept.append(next(open_traces(part_path(self.path), self.finished).batches()))
             raise trouble
         commit(self, *batch)
 

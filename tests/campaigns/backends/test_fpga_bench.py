@@ -23,12 +23,12 @@ from ladderlab.acquisition.virtual.scopes.chipwhisperer import plug_in
 from ladderlab.acquisition.virtual.usb import on_usb
 from ladderlab.acquisition.virtual.wiring import Cables, Faults
 from ladderlab.campaigns import doctor, load, run
+from ladderlab.campaigns.backends import simulate
 from ladderlab.campaigns.backends.bench import bench_source, on_bench
 from ladderlab.campaigns.engine.checked import record_checked
 from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.spec.bench_file import bench_from, load_bench, shipped_benches
-from ladderlab.campaigns.targets import simulate
 from ladderlab.targets.fpga.boards.build import load_design
 from ladderlab.targets.fpga.boards.catalogue import FPGA_BOARDS, GAP
 from ladderlab.targets.fpga.boards.export import defines

@@ -8,10 +8,11 @@ import pytest
 
 from ladderlab import InputError
 from ladderlab.campaigns import Campaign, load, run
+from ladderlab.campaigns.backends import backend_for
 from ladderlab.campaigns.convert import export_traces, import_traces
-from ladderlab.campaigns.engine.coverage import coverage
 from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.preprocess import preprocess
+from ladderlab.campaigns.targets import Target
 from ladderlab.campaigns.tvla import tvla
 from ladderlab.campaigns.wording import covered
 from ladderlab.simulation.models import LeakageModel
@@ -19,6 +20,10 @@ from ladderlab.simulation.models import LeakageModel
 pytestmark = pytest.mark.usefixtures("no_report")
 
 RPC = {"a": {"countermeasures": ["rpc"]}}
+
+
+def coverage(plan):
+    return backend_for(plan.campaign).coverage(plan, Target(None)).to_json()
 
 
 @pytest.mark.parametrize(

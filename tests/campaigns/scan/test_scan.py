@@ -16,9 +16,9 @@ from ladderlab.acquisition.bench import Bench
 from ladderlab.acquisition.stages.stage import LostPosition
 from ladderlab.campaigns import load
 from ladderlab.campaigns.progress import Progress
-from ladderlab.campaigns.scan import open_scan, teach
 from ladderlab.campaigns.scan.grid import Grid
 from ladderlab.campaigns.scan.plot import heat_map
+from ladderlab.campaigns.scan.scanning import open_scan, teach
 from ladderlab.campaigns.spec.bench_file import bench_from, load_bench
 from ladderlab.curves import scheme_named
 from ladderlab.targets.firmware.board_image import build_for_board

@@ -18,7 +18,7 @@ Chain = tuple[int, ...]  # the addresses of the calls under way, innermost first
 CHUNK = 1 << 18  # samples that are worked on at a time
 
 
-class Places:
+class Locator:
     def __init__(self, elf: Elf) -> None:
         self.elf, self.sources = elf, Sources(elf)
         self._setters: dict[Symbol, dict[int, Instruction]] = {}

@@ -1,15 +1,26 @@
-"""From the moments of two classes to a verdict. docs/verdicts.md states the rules."""
+"""From the moments of two classes to a t-test's figures, leaking samples and doubts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from ladderlab.analysis.clipping import BAD_SHARE, find_clipping
 from ladderlab.analysis.inputs import check_alpha
 from ladderlab.analysis.moments import Moments
-from ladderlab.analysis.result import TTestResult, Verdict
+from ladderlab.analysis.phrases import counted
+from ladderlab.analysis.result import TTestResult
+from ladderlab.analysis.verdict import Doubt, DoubtKind
+from ladderlab.analysis.verdict.faults import (
+    DEAD,
+    NARROW,
+    NOT_FINITE,
+    POWERLESS,
+    Mask,
+    describe_samples,
+    small_class,
+)
+from ladderlab.analysis.verdict.judged import Places
 from ladderlab.analysis.welch import (
     CLASSIC_THRESHOLD,
     MINIMUM_CLASS,
@@ -19,17 +30,10 @@ from ladderlab.analysis.welch import (
 )
 from ladderlab.analysis.wild import many_wild, one_wild
 
-Mask = NDArray[np.bool_]
-
-# What can be wrong with samples or traces, in the same words for every test.
-NOT_FINITE = "with NaN, infinite or out-of-range values"
-DEAD = "dead, with one value in every trace"
-WILD = "with a wild value, whose variance could hide any leak"
-RARE = "with a rare value of the target's own, which widens the spread that a leak must pass"
-CLIPPED = f"clipped in over {BAD_SHARE:.0%} of a class"
-BLANK = "blank, with one value at every sample"
-NARROW = "over the threshold, but too narrowly for classes of these sizes"
-POWERLESS = "the classes are too small to show any leak at this alpha"
+_WILD = "with a wild value, whose variance could hide any leak"
+_RARE = "with a rare value of the target's own, which widens the spread that a leak must pass"
+_CLIPPED = f"clipped in over {BAD_SHARE:.0%} of a class"
+_MOVED = "over the threshold but clipped, which can move a leak between orders"
 
 
 def _compare(moments: Moments, cells: Sequence[int], columns: slice) -> Iterator[Welch]:
@@ -50,7 +54,7 @@ def max_t(moments: Moments) -> float:
     return max(float(np.fmax.reduce(np.abs(test.t), initial=0)) for test in tests)
 
 
-def _classic_samples(moments: Moments) -> int | None:
+def _classic_samples(moments: Moments, judged: Mask) -> int | None:
     """Goodwill et al., 2011: both halves pass 4.5 at the same sample, with the same sign."""
     if len(moments.counts) < 4 or min(moments.traces()) < 2:
         return None
@@ -61,16 +65,18 @@ def _classic_samples(moments: Moments) -> int | None:
             for half in ((0, 1), (2, 3))
         )
         agree = (np.minimum(a, b) > CLASSIC_THRESHOLD) | (np.maximum(a, b) < -CLASSIC_THRESHOLD)
-        found += int(np.count_nonzero(agree.any(axis=0)))
+        found += int(np.count_nonzero(agree.any(axis=0) & judged[columns]))
     return found
 
 
-class _Evidence:
+class _Samples:
     """What each sample shows, gathered a stripe at a time to keep temporaries small."""
 
-    def __init__(self, moments: Moments, level: float) -> None:
+    def __init__(self, moments: Moments, level: float, places: Places) -> None:
         shape = moments.order, moments.samples
         self.moments, self.level, self.counts = moments, level, class_counts(moments)
+        self.places = places
+        self.judged = np.ones(shape[1], bool) if places.skipped is None else ~places.skipped
         self.t = np.full(shape, np.nan)
         self.passed, self.firm = np.zeros(shape, bool), np.zeros(shape, bool)
         self.nan, self.dead, self.touched, self.clipped, self.gross = np.zeros((5, shape[1]), bool)
@@ -100,6 +106,17 @@ class _Evidence:
         self.dead &= ~self.clipped | (moments.extremes[0, 0] == 0)  # zeros are padding, not a rail
         self.clipped &= ~self.dead
         self.wild &= ~(self.nan | self.clipped)
+        self.t[:, ~self.judged] = np.nan
+        for mask in (
+            self.passed,
+            self.firm,
+            self.nan,
+            self.dead,
+            self.touched,
+            self.clipped,
+            self.wild,
+        ):
+            mask &= self.judged
 
     def _record(self, test: Welch, columns: slice) -> None:
         row = test.order - 1
@@ -107,7 +124,7 @@ class _Evidence:
         self.passed[row, columns] = passed = test.passes(self.level)
         if passed.any():
             self.firm[row, columns][passed] = test.take(passed).holds_up(self.level)
-        live = np.flatnonzero(test.variances[0] + test.variances[1] > 0)
+        live = np.flatnonzero((test.variances[0] + test.variances[1] > 0) & self.judged[columns])
         if len(live):  # the tail varies slowly with the degrees of freedom, so a few will do
             freedom = test.take(live[:: max(1, len(live) // 128)]).degrees_of_freedom()
             self.by_chance += len(live) * 2 * special.stdtr(freedom, -CLASSIC_THRESHOLD).mean()
@@ -128,93 +145,88 @@ class _Evidence:
         test = list(_compare(self.moments, cells, slice(sample, sample + 1)))[row]
         return float(size[sample]), float(test.thresholds(self.level)[0])
 
-    def unsound(self) -> list[str]:
-        """The faults of the traces themselves, which rule out "no-leak" for any test of them."""
-        blank = int(self.moments.blank)
-        samples = (
-            (self.nan, NOT_FINITE),
-            (self.dead, DEAD),
-            (self.clipped, CLIPPED if self.moments.rails else f"{CLIPPED}, by the look of it"),
-            (self.wild, WILD),
-        )
-        return [f"{counted(blank, 'trace')} {BLANK}"] * bool(blank) + describe_faults(*samples)
+    def _doubts(self, *faults: tuple[Callable[[str], Doubt], Mask, str]) -> list[Doubt]:
+        first = self.places.first
+        return [make(describe_samples(at, what, first)) for make, at, what in faults if at.any()]
 
-    def faults(self, leaking: Mask) -> list[str]:
-        """Everything that rules out "no-leak"."""
-        faults = []
-        small = min(self.counts)
-        short = [k for k in range(1, len(self.t) + 1) if small < MINIMUM_CLASS[k]]
+    def of_traces(self) -> list[Doubt]:
+        """The faults of the traces themselves, which hold for any test of them."""
+        doubts = []
+        if blank := int(self.moments.blank):
+            text = f"{counted(blank, 'trace')} blank, with one value at every sample"
+            doubts.append(DoubtKind.BLANK.cause(text))
+        clipped = _CLIPPED if self.moments.rails else f"{_CLIPPED}, by the look of it"
+        grazed = self.touched & ~(self.clipped | self.dead | self.nan)
+        return doubts + self._doubts(
+            (DoubtKind.NOT_FINITE.cause, self.nan, NOT_FINITE),
+            (DoubtKind.DEAD.cause, self.dead, DEAD),
+            (DoubtKind.CLIPPED.cause, self.clipped, clipped),
+            (DoubtKind.CLIPPED.warning, grazed, "on a rail in a few traces"),
+            (DoubtKind.WILD.warning, self.wild, _RARE)
+            if self.places.exact
+            else (DoubtKind.WILD.cause, self.wild, _WILD),
+        )
+
+    def of_test(self, leaking: Mask) -> list[Doubt]:
+        """The traces' faults, and where the t-test is too weak for them."""
+        doubts = []
+        short = [k for k in range(1, len(self.t) + 1) if min(self.counts) < MINIMUM_CLASS[k]]
         if short:
             needs = ", ".join(f"order {k} needs {MINIMUM_CLASS[k]}" for k in short)
-            faults.append(small_class(self.counts, needs))
+            doubts.append(small_class(self.counts, needs))
         elif self.effect is None:
-            faults.append(POWERLESS)
-        judged = slice(0, short[0] - 1 if short else None)
-        doubtful = np.asarray((self.passed & ~self.firm)[judged].any(axis=0) & ~leaking.any())
-        hidden = self.clipped & self.firm.any(axis=0) & ~leaking.any(axis=0)
-        moved = "over the threshold but clipped, which can move a leak between orders"
-        return [*faults, *self.unsound(), *describe_faults((hidden, moved), (doubtful, NARROW))]
+            doubts.append(POWERLESS)
+        orders = slice(0, short[0] - 1 if short else None)
+        narrow = np.asarray((self.passed & ~self.firm)[orders].any(axis=0) & ~leaking.any())
+        moved = self.clipped & self.firm.any(axis=0) & ~leaking.any(axis=0)
+        peaks = (
+            (DoubtKind.CLIPPED.cause, moved, _MOVED),
+            (DoubtKind.NARROW_PEAK.cause, narrow, NARROW),
+        )
+        return doubts + self.of_traces() + self._doubts(*peaks)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def soundness(moments: Moments, alpha: float, places: Places) -> tuple[list[Doubt], Mask]:
+    """For the other tests: the faults of the traces, and the samples that have no t."""
+    check_alpha(alpha)
+    samples = _Samples(moments, alpha / moments.samples, places)
+    return samples.of_traces(), np.isnan(samples.t[0])
 
 
-def describe_samples(mask: ArrayLike, what: str) -> str:
-    samples = np.flatnonzero(mask)
-    return f"{counted(len(samples), 'sample')} {what} (first at {samples[0]})"
-
-
-def describe_faults(*faults: tuple[Mask, str]) -> list[str]:
-    return [describe_samples(mask, what) for mask, what in faults if mask.any()]
-
-
-def small_class(counts: tuple[int, int], needs: str) -> str:
-    small = min(counts)
-    size = "is empty" if small == 0 else f"has only {counted(small, 'trace')}"
-    return f"the {'fixed' if small == counts[0] else 'random'} class {size}: {needs} in each class"
-
-
-def judge(
-    moments: Moments, alpha: float, growth: Sequence[tuple[int, float]] = (), exact: bool = False
+def examine(
+    moments: Moments, alpha: float, places: Places, marks: Mapping[int, float] | None = None
 ) -> TTestResult:
-    """`exact` traces passed through no instrument, so a value far out is the target's own."""
+    """`marks` has max |t| at earlier counts, for the growth plot."""
     check_alpha(alpha)
     level = alpha / (moments.samples * moments.order)  # Bonferroni: holds however samples correlate
-    evidence = _Evidence(moments, level)
-    rare = evidence.wild & exact
-    evidence.wild &= ~rare
-    leaking = evidence.leaking()
-    faults = evidence.faults(leaking)
-    verdict: Verdict = "leak" if leaking.any() else "inconclusive" if faults else "no-leak"
-    warnings = faults if verdict == "leak" else []
-    if (grazed := evidence.touched & ~(evidence.clipped | evidence.dead | evidence.nan)).any():
-        warnings = [*warnings, describe_samples(grazed, "on a rail in a few traces")]
-    warnings = [*warnings, *describe_faults((rare, RARE))]
+    samples = _Samples(moments, level, places)
+    leaking = samples.leaking()
     leaks = [bool(row.any()) for row in leaking]
-    peaks = [evidence.peak(row, leaking[row] if leaks[row] else None) for row in range(len(leaks))]
+    peaks = [samples.peak(row, leaking[row] if leaks[row] else None) for row in range(len(leaks))]
     deciding = [peak for peak, leak in zip(peaks, leaks, strict=True) if leak] or peaks
-    size = np.abs(evidence.t)
+    size = np.abs(samples.t)
+    peak = float(np.fmax.reduce(size, axis=None, initial=0))
+    growth = {}
+    if marks is not None and min(samples.counts) >= 2:
+        # The marks were taken before it was known which samples some runs skip.
+        growth = {**(marks if samples.judged.all() else {}), sum(samples.counts): peak}
     return TTestResult(
-        verdict=verdict,
-        causes=tuple(faults) if verdict == "inconclusive" else (),
-        warnings=tuple(warnings),
-        unsound=tuple(evidence.unsound()),
-        t=evidence.t,
+        doubts=tuple(samples.of_test(leaking)),
+        t=samples.t,
         leaking=leaking,
-        max_t=float(np.fmax.reduce(size, axis=None, initial=0)),
+        max_t=peak,
         threshold=max(deciding)[1],
         thresholds=tuple(threshold for _, threshold in peaks),
         alpha=float(alpha),
-        detectable_effect=evidence.effect,
-        counts=evidence.counts,
-        nan_samples=int(np.count_nonzero(evidence.nan)),
-        dead_samples=int(np.count_nonzero(evidence.dead)),
-        wild_samples=int(np.count_nonzero(evidence.wild)),
+        detectable_effect=samples.effect,
+        counts=samples.counts,
+        nan_samples=int(np.count_nonzero(samples.nan)),
+        dead_samples=int(np.count_nonzero(samples.dead)),
+        wild_samples=0 if places.exact else int(np.count_nonzero(samples.wild)),
         blank_traces=int(moments.blank),
-        clipped_samples=int(np.count_nonzero(evidence.clipped)),
+        clipped_samples=int(np.count_nonzero(samples.clipped)),
         over_4_5=int(np.count_nonzero(size > CLASSIC_THRESHOLD)),
-        over_4_5_by_chance=float(evidence.by_chance),
-        classic_samples=_classic_samples(moments),
-        growth=tuple(growth),
+        over_4_5_by_chance=float(samples.by_chance),
+        classic_samples=_classic_samples(moments, samples.judged),
+        growth=tuple(sorted(growth.items())),
     )

@@ -1,0 +1,55 @@
+"""The one check of whether earlier work, or a worker's, belongs with ours."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from ladderlab import InputError
+from ladderlab.campaigns.engine.plan import Plan
+from ladderlab.tracesets.source import TraceFormat, TraceSource
+
+Changes = dict[str, tuple[Any, Any]]  # by dotted key: the old value and the new
+
+ELSEWHERE = "Choose another folder with --out, or remove this one"
+# These follow from other keys, or are the opinions of one release.
+_DERIVED = {"ladderlab", "code", "format_version", "coverage", "public_key", "fault_names"}
+_DERIVED |= set(TraceFormat.ATTRIBUTES)
+
+
+def origin_of(plan: Plan, source: TraceSource) -> dict[str, Any]:
+    """What decides the traces, as far as it shows without making them."""
+    # Drawing inputs also refuses a fixed point that the sampler cannot start from.
+    made = {"inputs": plan.digest(), "format": repr(source.format)}
+    return made | {"provenance": dict(source.provenance)}
+
+
+def deciding(origin: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of an origin's keys, or of traces' attributes, that decide the traces."""
+    kept = {key: value for key, value in origin.items() if key not in _DERIVED}
+    if "leakage" in kept.get("provenance", ()):  # a simulator's `model` is that, in words
+        kept.pop("model", None)
+    return kept
+
+
+def changes(old: Any, new: Any) -> Changes:
+    """Where two values differ once they are JSON."""
+
+    def compare(old: Any, new: Any, key: str) -> Changes:
+        if not (isinstance(old, dict) and isinstance(new, dict)):
+            return {} if old == new else {key.removeprefix("."): (old, new)}
+        parts = (compare(old.get(k), new.get(k), f"{key}.{k}") for k in old | new)
+        return {k: pair for part in parts for k, pair in part.items()}
+
+    return compare(json.loads(json.dumps(old)), json.loads(json.dumps(new)), "")
+
+
+def refuse(
+    changed: Changes, what: str, remedy: str = ELSEWHERE, error: type[InputError] = InputError
+) -> None:
+    """If anything has changed. `what` is a sentence such as "DIR holds another scan"."""
+    if changed:
+        each = (
+            key if "secret" in key else f"{key} (was {old!s:.40}, is {new!s:.40})"
+            for key, (old, new) in changed.items()
+        )
+        raise error(f"{what}, which differs in {', '.join(each)}. {remedy}")
