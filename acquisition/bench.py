@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Self, cast
 
 from ladderlab import InputError, TargetError
 from ladderlab.acquisition.boards.chipwhisperer import CaptureDevice
+from ladderlab.acquisition.boards.firmware import verify
 from ladderlab.acquisition.boards.fpga.cw305 import Cw305Port
+from ladderlab.acquisition.boards.fpga.loading import bitstream_for, confirm_loaded
 from ladderlab.acquisition.boards.fpga.ports import Cw312Port, FpgaPort, SerialFpga, Ulx3sPort
 from ladderlab.acquisition.boards.ports import ChipWhispererPort, Port, SerialPort
 from ladderlab.acquisition.config import CHIPWHISPERER, BenchConfig
 from ladderlab.acquisition.scopes import driver_named
 from ladderlab.acquisition.scopes.base import Scope
 from ladderlab.acquisition.scopes.chipwhisperer import ChipWhisperer
+from ladderlab.acquisition.stages.config import StageConfig
 from ladderlab.targets.firmware.board_image import BoardImage
 from ladderlab.targets.firmware.boards import BOARDS, Board, board_named
 from ladderlab.targets.firmware.client import Client, WrongFirmware
@@ -22,7 +25,6 @@ from ladderlab.targets.fpga.boards.build import check_may_fit
 from ladderlab.targets.fpga.boards.catalogue import FPGA_BOARDS, FpgaBoard
 
 if TYPE_CHECKING:
-    from ladderlab.acquisition.stages.config import StageConfig
     from ladderlab.acquisition.virtual.bench import VirtualBench
     from ladderlab.targets.fpga.design import Design
 
@@ -37,11 +39,11 @@ class Bench:
         self._stack = ExitStack()
         self._scope: Scope | None = None
         self._image: BoardImage | None = None
-        self.installed: tuple[str, bytes] | None = None  # an FPGA board, and its design's digest
+        self._design: tuple[str, bytes] | None = None  # an FPGA board, and its design's digest
         self._fpgas: dict[str, FpgaPort] = {}
         self.virtual: VirtualBench | None = None
         if config.virtual:
-            from ladderlab.acquisition.virtual import bench
+            from ladderlab.acquisition.virtual import bench  # a real bench need not load the twins
 
             self.virtual = self._stack.enter_context(bench.VirtualBench(config, config.virtual))
 
@@ -76,7 +78,7 @@ class Bench:
             self._close_scope()
 
     @property
-    def stage_config(self) -> "StageConfig | None":
+    def stage_config(self) -> StageConfig | None:
         """How to reach the stage. A virtual probe leaves the hot spot once this is asked for."""
         return self.virtual.stage_config if self.virtual else self.config.stage
 
@@ -165,17 +167,13 @@ class Bench:
     def client(self) -> Client:
         return Client(self.port.stream, self.config.board.timeout)
 
-    def verify(self, image: BoardImage) -> None:
-        """Raises WrongFirmware unless the flash holds exactly this image."""
-        self.client.verify(image.scheme.name, image.board.name, image.sha256)
-
     def _objection(self, image: BoardImage) -> TargetError | None:
         objection = None
         for attempt in range(3):
             try:
                 if attempt == 2 and not self.port.reset():
                     break
-                self.verify(image)
+                verify(self.client, image)
             except WrongFirmware as error:
                 return error
             except LinkError as error:
@@ -204,3 +202,24 @@ class Bench:
                 f"  ladderlab build {scheme} --board {board.name} --out {folder}\n  {flash}"
             )
         self._image = image
+
+    def bitstream(
+        self, design: "Design", board: FpgaBoard, note: Callable[[str], None] = lambda text: None
+    ) -> bytes | None:
+        """The bitstream to load into `board`, or None if the user has to load it."""
+        if self.virtual:
+            return self.virtual.fpga(board).bitstream_of(design, note)
+        return bitstream_for(self.fpga(board), self.config.board, design, note)
+
+    def install_design(
+        self, design: "Design", board: FpgaBoard, note: Callable[[str], None]
+    ) -> None:
+        """Load `design` if possible, even if the FPGA may hold it already, and then check it."""
+        port = self.fpga(board)
+        if self._design == (board.name, design.digest):
+            return
+        self._design = self.user = None
+        if bitstream := self.bitstream(design, board, note):
+            port.load(bitstream)
+        confirm_loaded(port, design)
+        self._design = board.name, design.digest

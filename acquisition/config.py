@@ -2,16 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from ladderlab import InputError, unknown
+from ladderlab.acquisition.stages.config import StageConfig
 from ladderlab.targets.firmware.boards import BOARDS, Board
 from ladderlab.targets.fpga.boards.catalogue import FPGA_BOARDS, FpgaBoard
-
-if TYPE_CHECKING:
-    from ladderlab.acquisition.stages.config import StageConfig
 
 CHIPWHISPERER, USB = "chipwhisperer", "usb"  # ports
 BAUD_TOLERANCE = 0.03  # by which the two ends of a UART may differ
@@ -99,7 +97,7 @@ class BenchConfig:
     board: BoardConfig
     scope: Mapping[str, Any]  # checked against its driver's Config; a twin adds its address
     capture: CaptureConfig = field(default_factory=CaptureConfig)
-    stage: "StageConfig | None" = None
+    stage: StageConfig | None = None
     virtual: VirtualConfig | None = None
     faults: FaultRates = field(default_factory=FaultRates)
     description: str = ""

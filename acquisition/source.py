@@ -96,7 +96,7 @@ class BoardDriver(Protocol):
 class BenchSource:
     """Records one operation. Several may share a bench: each sets it up when its turn comes.
 
-    The board must hold the operation's image: see `Bench.install` and `fpga_loading.install`.
+    The board must hold the operation's image: see `Bench.install` and `Bench.install_design`.
     """
 
     concurrent = False
@@ -104,9 +104,9 @@ class BenchSource:
     def __init__(self, bench: Bench, operation: FirmwareOperation | FpgaOperation) -> None:
         self.bench, self.operation = bench, operation
         self.driver: BoardDriver = (
-            FirmwareDriver(bench, operation)
+            FirmwareDriver(bench.port, bench.client, operation, bench.config.capture.margin)
             if isinstance(operation, FirmwareOperation)
-            else FpgaDriver(bench, operation)
+            else FpgaDriver(bench.fpga(operation.board), operation)
         )
         config, board, margin = bench.config.capture, operation.board, self.driver.margin
         self.retries, self._patience = config.retries, config.patience

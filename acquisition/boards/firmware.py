@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ladderlab.acquisition.bench import Bench
+from ladderlab.acquisition.boards.ports import Port
 from ladderlab.acquisition.boards.timing import (
     IDLE_UNIT,
     LEAD_UNITS,
@@ -43,6 +43,11 @@ def configure(client: Client, settings: bytes, tail_units: int) -> None:
     gaps = struct.pack("<2I", LEAD_UNITS, tail_units)
     if client.link.ask("Q", data=gaps) != gaps:
         raise client.link.distrust(BadReply("the board holds other idle gaps than were sent"))
+
+
+def verify(client: Client, image: BoardImage) -> None:
+    """Raises WrongFirmware unless the flash holds exactly this image."""
+    client.verify(image.scheme.name, image.board.name, image.sha256)
 
 
 def cycles_of(program: Program, path: NDArray[np.uint32]) -> NDArray[np.uint8]:
@@ -136,27 +141,27 @@ class FirmwareOperation:
 class FirmwareDriver:
     reset_hint = "With [board] reset, a hung board is reset"
 
-    def __init__(self, bench: Bench, operation: FirmwareOperation) -> None:
-        self._bench, self._operation, image = bench, operation, operation.image
-        self.timing, self.margin = operation.timing(), bench.config.capture.margin
-        self.slowness = bench.port.slowness
+    def __init__(
+        self, port: Port, client: Client, operation: FirmwareOperation, margin: float
+    ) -> None:
+        self._port, self._client, self._operation = port, client, operation
+        self.timing, self.margin, self.slowness = operation.timing(), margin, port.slowness
         self.provenance: Mapping[str, Any] = {
-            "image_sha256": image.sha256,
-            "compiler": image.compiler,
+            "image_sha256": operation.image.sha256,
+            "compiler": operation.image.compiler,
         }
 
     def synchronize(self) -> None:
-        self._bench.client.link.synchronize()
+        self._client.link.synchronize()
 
     def reset(self) -> bool:
-        return self._bench.port.reset()
+        return self._port.reset()
 
     def verify(self) -> None:
-        self._bench.verify(self._operation.image)
+        verify(self._client, self._operation.image)
 
     def configure(self) -> None:
-        tail = self.timing.tail_units(self.margin)
-        configure(self._bench.client, self._operation.settings, tail)
+        configure(self._client, self._operation.settings, self.timing.tail_units(self.margin))
 
     def exchange(self, run: Run, timeout: float) -> bytes:
-        return self._bench.client.exchange(*run, timeout)
+        return self._client.exchange(*run, timeout)

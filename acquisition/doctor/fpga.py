@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ladderlab.acquisition.bench import Bench
-from ladderlab.acquisition.boards.fpga.loading import bitstream_for, load_advice
+from ladderlab.acquisition.boards.fpga.loading import load_advice
 from ladderlab.acquisition.boards.fpga.operation import verify
 from ladderlab.acquisition.boards.fpga.ports import FpgaPort, SerialFpga
 from ladderlab.acquisition.doctor.instruments import (
@@ -31,7 +31,7 @@ def check_fpga(bench: Bench, design: "Design", board: FpgaBoard) -> Iterator[Fin
         yield unopened("board", bench.config.board.port, error)
         return
     try:
-        bitstream = bitstream_for(bench, design, board)
+        bitstream = bench.bitstream(design, board)
     except FAILURES as error:
         yield problem("image", "no_image", error)
         return

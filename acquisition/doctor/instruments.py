@@ -9,6 +9,7 @@ import numpy as np
 from ladderlab import InputError, TargetError
 from ladderlab.acquisition.activity import check_signal
 from ladderlab.acquisition.bench import Bench
+from ladderlab.acquisition.boards.firmware import verify
 from ladderlab.acquisition.config import BAUD_TOLERANCE, CHIPWHISPERER, USB
 from ladderlab.acquisition.doctor.devices import port_remedy, serial_ports
 from ladderlab.acquisition.scopes.base import MissedTrigger
@@ -124,7 +125,7 @@ def unanswered(
 
 def check_image(bench: Bench, image: BoardImage) -> Finding:
     try:
-        bench.verify(image)
+        verify(bench.client, image)
     except WrongFirmware as error:
         advice = flash_advice(bench, image.board, image.scheme.name)
         return problem("image", "wrong_image", error, advice)

@@ -18,7 +18,8 @@ from ladderlab.acquisition.virtual.fpga.board import (
 )
 from ladderlab.acquisition.virtual.fpga.cw305 import Cw305Device
 from ladderlab.acquisition.virtual.scopes import virtual_scope
-from ladderlab.acquisition.virtual.stages.stage import VirtualStage, virtual_stage
+from ladderlab.acquisition.virtual.stages.machine import VirtualStage
+from ladderlab.acquisition.virtual.stages.stage import virtual_stage
 from ladderlab.acquisition.virtual.usb import SERIAL_NUMBER, on_usb
 from ladderlab.acquisition.virtual.wiring import Cables, Faults
 from ladderlab.targets.fpga.boards.catalogue import FpgaBoard

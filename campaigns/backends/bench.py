@@ -12,7 +12,6 @@ from random import Random
 from ladderlab import InputError
 from ladderlab.acquisition.bench import Bench
 from ladderlab.acquisition.boards.firmware import FirmwareOperation
-from ladderlab.acquisition.boards.fpga.loading import install
 from ladderlab.acquisition.boards.fpga.operation import FpgaOperation
 from ladderlab.acquisition.boards.timing import Run, run_of
 from ladderlab.acquisition.source import BenchSource
@@ -46,7 +45,7 @@ def bench_source(bench: Bench, plan: Plan, progress: Progress | None = None) -> 
         )
     if campaign.target in FPGAS:
         operation = fpga_operation(bench, plan, note)
-        install(bench, operation.design, operation.board, note)
+        bench.install_design(operation.design, operation.board, note)
         return BenchSource(bench, operation)
     image = build_for_board(plan.scheme, bench.board_for(campaign.target), note)
     bench.install(image, note)

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ladderlab import InputError, TargetError
-from ladderlab.acquisition.bench import Bench
 from ladderlab.acquisition.boards.fpga.operation import verify
+from ladderlab.acquisition.boards.fpga.ports import FpgaPort
+from ladderlab.acquisition.config import BoardConfig
 from ladderlab.targets.firmware.client import WrongFirmware
 from ladderlab.targets.firmware.simpleserial import LinkError, Silence
 from ladderlab.targets.fpga.boards import vivado
@@ -33,20 +34,18 @@ def read_bitstream(path: Path, board: FpgaBoard) -> bytes:
 
 
 def bitstream_for(
-    bench: Bench, design: "Design", board: FpgaBoard, note: Callable[[str], None] = lambda _: None
+    port: FpgaPort, config: BoardConfig, design: "Design", note: Callable[[str], None]
 ) -> bytes | None:
-    """What to load, unless the bench forbids that or nothing here can make and load it."""
-    if bench.virtual:
-        return bench.virtual.fpga(board).bitstream_of(design, note)
-    loads = bench.fpga(board).loads
-    if path := bench.config.board.bitstream:
+    """The bitstream to load. None if `flash` is off, or this computer cannot build and load one."""
+    board, loads = port.board, port.loads
+    if path := config.bitstream:
         if not loads:  # the digest could not tell it from another placement of the same design
             raise InputError(
                 f"[board] bitstream: nothing here can load the {board.name}, which takes "
                 f"{_LOADERS[board.family]}. Load it by hand, and remove the key"
             )
         return read_bitstream(Path(path), board)
-    if not (loads and bench.config.board.flash and makes_bitstream(board)):
+    if not (loads and config.flash and makes_bitstream(board)):
         return None
     built = build(design, board, note)
     return (built.folder / str(built.image)).read_bytes()
@@ -69,22 +68,11 @@ def load_advice(design: "Design", board: FpgaBoard) -> str:
     return "\n  ".join(["To load it:", *steps])
 
 
-def install(
-    bench: Bench, design: "Design", board: FpgaBoard, note: Callable[[str], None] = lambda _: None
-) -> None:
-    """Load `design` if anything here can, whatever the FPGA holds, and check that it has it."""
-    port = bench.fpga(board)
-    if bench.installed == (board.name, design.digest):
-        return
-    bench.installed = bench.user = None
-    if bitstream := bitstream_for(bench, design, board, note):
-        port.load(bitstream)
+def confirm_loaded(port: FpgaPort, design: "Design") -> None:
+    """Check that the FPGA holds `design`. If it does not, the error says how to load it."""
     for attempt in range(3):
         try:
-            verify(port, design)
+            return verify(port, design)
         except (LinkError, WrongFirmware) as error:
             if attempt == 2 or isinstance(error, Silence | WrongFirmware):
-                raise TargetError(f"{error}. {load_advice(design, board)}") from error
-        else:
-            break
-    bench.installed = board.name, design.digest
+                raise TargetError(f"{error}. {load_advice(design, port.board)}") from error

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ladderlab import TargetError
-from ladderlab.acquisition.bench import Bench
 from ladderlab.acquisition.boards.fpga.ports import FpgaPort
 from ladderlab.acquisition.boards.timing import Run, Timing, longest_window, record_spans
 from ladderlab.acquisition.polling import until
@@ -107,9 +106,8 @@ class FpgaDriver:
     margin, slowness = CLOCK_MARGIN, 1.0
     reset_hint = "An FPGA is loaded anew only if its bitstream was loaded from here"
 
-    def __init__(self, bench: Bench, operation: FpgaOperation) -> None:
-        self._operation, design = operation, operation.design
-        self._port = port = bench.fpga(operation.board)
+    def __init__(self, port: FpgaPort, operation: FpgaOperation) -> None:
+        self._port, self._operation, design = port, operation, operation.design
         self._client = client_of(port, design)
         self.timing = operation.timing()
         self.provenance: Mapping[str, Any] = {

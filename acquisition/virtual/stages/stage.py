@@ -10,8 +10,6 @@ from ladderlab.acquisition.virtual.stages.machine import Vector, VirtualStage
 from ladderlab.acquisition.virtual.stages.marlin import VirtualMarlin
 from ladderlab.acquisition.virtual.wiring import Faults
 
-__all__ = ["VirtualStage", "virtual_stage"]
-
 _FIRMWARE: dict[str, type[VirtualStage]] = {"grbl": VirtualGrbl, "marlin": VirtualMarlin}
 
 
