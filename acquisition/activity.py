@@ -27,7 +27,7 @@ _MOST_LAG, _MOST_POOLED = 32, 256  # blocks, records
 ADVICE = "check the probe, its place and its amplifier, and the scope's channel and range"
 
 
-class View(NamedTuple):
+class BlockView(NamedTuple):
     """The level or the swing of blocks inside the window. A probe may show either one alone."""
 
     start: int
@@ -51,13 +51,13 @@ def _window(sample_map: SampleMap) -> tuple[int, int]:
     return start, min(end, max(shortest, (start + end + 1) // 2))
 
 
-def views_of(sample_map: SampleMap) -> list[View]:
+def views_of(sample_map: SampleMap) -> list[BlockView]:
     (start, end), views = _window(sample_map), []
     for cycles in _SCALES:
         block = max(1, round(cycles * sample_map.spans[1].start / IDLE_CYCLES))
         count = min((end - start) // block, _MOST_BLOCKS)
         if count >= _FEWEST_BLOCKS or not cycles:
-            views += [View(start, count, block, cycles, s) for s in (False, True)[:block]]
+            views += [BlockView(start, count, block, cycles, s) for s in (False, True)[:block]]
     return views
 
 
@@ -90,7 +90,7 @@ def inputs_differ(pilots: list[Floats]) -> bool:
 class _Template:
     """A fine structure, under each jitter and drift that a sound record may have."""
 
-    def __init__(self, view: View, shape: Floats, reach: int) -> None:
+    def __init__(self, view: BlockView, shape: Floats, reach: int) -> None:
         self._shape = shape = _unit(shape[:_MATCHED_BLOCKS])
         self._reach = reach
         at = np.arange(len(shape))
@@ -113,7 +113,7 @@ class _Template:
 class Likeness:
     """Tells single records that hold the computation where it should be from all others."""
 
-    def __init__(self, view: View, pilots: Floats) -> None:
+    def __init__(self, view: BlockView, pilots: Floats) -> None:
         fine, self._view = _fine(pilots), view
         lags = fftconvolve(fine, fine.mean(axis=0)[None, ::-1], axes=1).argmax(axis=1)
         lags -= view.length - 1
@@ -151,7 +151,7 @@ class Likeness:
 class PooledLikeness:
     """For records that are too noisy alone: whether the latest ones together hold it."""
 
-    def __init__(self, view: View, pilots: Floats) -> None:
+    def __init__(self, view: BlockView, pilots: Floats) -> None:
         fine, self._view = _fine(pilots), view
         scores = np.concatenate([fine[i::2] @ _unit(fine[1 - i :: 2].mean(axis=0)) for i in (0, 1)])
         self._mean, self._spread = scores.mean(), max(scores.std(), 1 / math.sqrt(view.length))
@@ -166,7 +166,7 @@ class PooledLikeness:
         return bool(np.mean(self._latest) > max(self._mean / 2, chance))
 
 
-def likeness_of(views: list[View], pilots: list[Floats]) -> Likeness | PooledLikeness:
+def likeness_of(views: list[BlockView], pilots: list[Floats]) -> Likeness | PooledLikeness:
     """In the clearest view, and of single records if the pilots show that it can be."""
     pairs = list(zip(views, pilots, strict=True))
     singles = [Likeness(view, rows) for view, rows in pairs if view.cycles >= 4]

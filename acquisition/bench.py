@@ -11,7 +11,7 @@ from ladderlab.acquisition.boards.firmware import verify
 from ladderlab.acquisition.boards.fpga.cw305 import Cw305Port
 from ladderlab.acquisition.boards.fpga.loading import bitstream_for, confirm_loaded
 from ladderlab.acquisition.boards.fpga.ports import Cw312Port, FpgaPort, SerialFpga, Ulx3sPort
-from ladderlab.acquisition.boards.ports import ChipWhispererPort, Port, SerialPort
+from ladderlab.acquisition.boards.ports import BoardPort, ChipWhispererPort, SerialPort
 from ladderlab.acquisition.config import CHIPWHISPERER, BenchConfig
 from ladderlab.acquisition.scopes import driver_named
 from ladderlab.acquisition.scopes.base import Scope
@@ -136,9 +136,9 @@ class Bench:
         return (Ulx3sPort if board.family == "ecp5" else SerialFpga)(board, line, config.timeout)
 
     @cached_property
-    def port(self) -> Port:
+    def port(self) -> BoardPort:
         config = self.config.board
-        port: Port
+        port: BoardPort
         if self.virtual:
             port = self.virtual.port()
         else:

@@ -18,7 +18,7 @@ from cobs import cobs
 from numpy.typing import NDArray
 
 from ladderlab.acquisition.bench import Bench
-from ladderlab.acquisition.boards.ports import Port
+from ladderlab.acquisition.boards.ports import BoardPort
 from ladderlab.acquisition.boards.timing import run_of
 from ladderlab.acquisition.scopes.base import Request, Scope, Setup
 from ladderlab.acquisition.virtual.quick import QuickBoard
@@ -58,7 +58,7 @@ class Latencies:
         self.overslept = time.perf_counter() - end
 
 
-class Replay(Port):
+class Replay(BoardPort):
     """Emulates a request only the first time that it comes in its context."""
 
     def __init__(self, image: BoardImage, latencies: Latencies) -> None:

@@ -17,7 +17,7 @@ from ladderlab.acquisition.config import BenchConfig
 from ladderlab.acquisition.doctor import instruments
 from ladderlab.acquisition.doctor.devices import serial_ports, usb_instruments
 from ladderlab.acquisition.doctor.fpga import check_fpga
-from ladderlab.acquisition.doctor.instruments import FAILURES, Finding, problem
+from ladderlab.acquisition.doctor.instruments import FAILURES, Diagnosis, problem
 from ladderlab.acquisition.source import BenchSource
 from ladderlab.campaigns.backends.bench import fpga_operation
 from ladderlab.campaigns.engine.checked import record_checked
@@ -32,12 +32,12 @@ from ladderlab.targets.fpga.catalogue import FPGAS
 
 _RUNS, _FEWEST_RUNS, _SECONDS = 32, 8, 5.0
 _RETRIES = 3
-_NO_CLOCK = Finding("board", "skipped", "its clock comes from the ChipWhisperer")
+_NO_CLOCK = Diagnosis("board", "skipped", "its clock comes from the ChipWhisperer")
 
 
 def examine(
     bench: BenchConfig | None = None, campaign: Campaign | None = None
-) -> Iterator[Finding]:
+) -> Iterator[Diagnosis]:
     """Each finding as it is made. With `campaign`, the board must run its image and window."""
     yield from (_compiler(), _cache(), *_extras())
     if bench is None:
@@ -48,17 +48,17 @@ def examine(
         yield from examine_bench(opened, campaign)
 
 
-def _compiler() -> Finding:
+def _compiler() -> Diagnosis:
     command = [sys.executable, "-m", "ziglang", "version"]
     try:
         done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60)
     except (OSError, subprocess.SubprocessError):
         remedy = "Install ladderlab again: it brings the ziglang package"
         return problem("compiler", "compiler", "zig does not run", remedy)
-    return Finding("compiler", "ok", f"zig {done.stdout.strip()}")
+    return Diagnosis("compiler", "ok", f"zig {done.stdout.strip()}")
 
 
-def _cache() -> Finding:
+def _cache() -> Diagnosis:
     folder = cache_folder()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -67,47 +67,47 @@ def _cache() -> Finding:
     except OSError as error:
         text = f"{folder} cannot be written: {error.strerror}"
         return problem("cache", "cache", text, "Set LADDERLAB_CACHE to a folder that can")
-    return Finding("cache", "ok", str(folder))
+    return Diagnosis("cache", "ok", str(folder))
 
 
-def _extras() -> Iterator[Finding]:
+def _extras() -> Iterator[Diagnosis]:
     whole: dict[str, bool] = {}
     for requirement in metadata.requires("ladderlab") or ():
         if found := re.match(r"([\w.-]+).*extra == .([\w-]+)", requirement):
             present = any(True for _ in metadata.distributions(name=found[1]))
             whole[found[2]] = whole.get(found[2], True) and present
     if installed := [extra for extra in whole if whole[extra]]:
-        yield Finding("extras", "ok", ", ".join(installed))
+        yield Diagnosis("extras", "ok", ", ".join(installed))
     if absent := ",".join(
         extra for extra in whole if not whole[extra] and extra != "chipwhisperer"
     ):
-        yield Finding("extras", "note", f'optional, and not installed: pip install ".[{absent}]"')
+        yield Diagnosis("extras", "note", f'optional, and not installed: pip install ".[{absent}]"')
     if not whole.get("chipwhisperer", True):  # pip cannot install it with all the others
-        yield Finding("extras", "note", f"optional, and not installed: {INSTALL}")
+        yield Diagnosis("extras", "note", f"optional, and not installed: {INSTALL}")
 
 
-def _devices() -> Iterator[Finding]:
+def _devices() -> Iterator[Diagnosis]:
     for check, listed in ("serial", serial_ports), ("usb", usb_instruments):
         try:
             devices = listed()
         except ImportError:
-            yield Finding(check, "skipped", f"listing needs libusb: {INSTALL}")
+            yield Diagnosis(check, "skipped", f"listing needs libusb: {INSTALL}")
             continue
         except OSError as error:
-            yield Finding(check, "skipped", f"the devices cannot be listed: {error}")
+            yield Diagnosis(check, "skipped", f"the devices cannot be listed: {error}")
             continue
         if not devices:
-            yield Finding(check, "note", "none found")
+            yield Diagnosis(check, "note", "none found")
         for device in devices:
             text = f"{device.address}: {device.what}"
             if device.remedy:
                 text += ", which this user may not open"
                 yield problem(check, "permissions", text, device.remedy)
             else:
-                yield Finding(check, "ok", text)
+                yield Diagnosis(check, "ok", text)
 
 
-def examine_bench(bench: Bench, campaign: Campaign | None = None) -> Iterator[Finding]:
+def examine_bench(bench: Bench, campaign: Campaign | None = None) -> Iterator[Diagnosis]:
     scope = instruments.check_scope(bench)
     yield scope
     name = bench.config.board.name
@@ -139,7 +139,7 @@ def _lacks_clock(bench: Bench, board: Board | FpgaBoard, scope_works: bool) -> b
     return clocked_by_scope and not scope_works
 
 
-def _fpga(bench: Bench, plan: Plan, scope_works: bool) -> Iterator[Finding]:
+def _fpga(bench: Bench, plan: Plan, scope_works: bool) -> Iterator[Diagnosis]:
     operation = fpga_operation(bench, plan)
     if _lacks_clock(bench, operation.board, scope_works):
         yield _NO_CLOCK
@@ -151,12 +151,12 @@ def _fpga(bench: Bench, plan: Plan, scope_works: bool) -> Iterator[Finding]:
     if ready and scope_works:
         yield from _capture(bench, plan, operation)
     else:
-        yield Finding("capture", "skipped", f"it needs the {'scope' if ready else 'board'}")
+        yield Diagnosis("capture", "skipped", f"it needs the {'scope' if ready else 'board'}")
 
 
 def _board(
     bench: Bench, board: Board, campaign: Campaign | None, scope_works: bool
-) -> Iterator[Finding]:
+) -> Iterator[Diagnosis]:
     def prepared(campaign: Campaign) -> tuple[Plan, BoardImage]:
         plan = _plan(campaign)
         return plan, build_for_board(plan.scheme, board)
@@ -167,15 +167,15 @@ def _board(
         yield _NO_CLOCK
         return
     identity = instruments.greet_board(bench, board, campaign.scheme if campaign else "SCHEME")
-    if isinstance(identity, Finding):
+    if isinstance(identity, Diagnosis):
         yield identity
-        yield Finding("capture", "skipped", "it needs the board")
+        yield Diagnosis("capture", "skipped", "it needs the board")
         return
-    yield Finding("board", "ok", f"{identity.board} answers, with {identity.scheme}")
+    yield Diagnosis("board", "ok", f"{identity.board} answers, with {identity.scheme}")
     plan, image = prepared(campaign or _trial(identity.scheme, board))
     yield (verified := instruments.check_image(bench, image))
     if verified.status != "ok" or not scope_works:
-        yield Finding("capture", "skipped", f"it needs the {'image' if scope_works else 'scope'}")
+        yield Diagnosis("capture", "skipped", f"it needs the {'image' if scope_works else 'scope'}")
         return
     operation = FirmwareOperation(image, plan.protection, plan.window, run_of(plan.pilot, 0))
     yield from _capture(bench, plan, operation)
@@ -183,7 +183,7 @@ def _board(
 
 def _capture(
     bench: Bench, plan: Plan, operation: FirmwareOperation | FpgaOperation
-) -> Iterator[Finding]:
+) -> Iterator[Diagnosis]:
     try:
         source = BenchSource(bench, operation)
         runs = max(_FEWEST_RUNS, min(_RUNS, int(_SECONDS / source.seconds_per_run)))

@@ -218,7 +218,7 @@ class CaptureDevice:
             scope._get_usart().init(baud)
             scope._get_usart().flush()
         self.received.clear()
-        return _Port(self)
+        return _UartStream(self)
 
     def reset_target(self) -> None:
         with self.session(LinkError):
@@ -297,7 +297,7 @@ def _program(scope: Any, path: Path, board_name: str) -> None:
     programmer.close()
 
 
-class _Port:
+class _UartStream:
     """The library's own `read` counts polls, not seconds, and only logs an overrun."""
 
     def __init__(self, device: CaptureDevice) -> None:

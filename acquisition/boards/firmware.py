@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ladderlab.acquisition.boards.ports import Port
+from ladderlab.acquisition.boards.ports import BoardPort
 from ladderlab.acquisition.boards.timing import (
     IDLE_UNIT,
     LEAD_UNITS,
@@ -142,7 +142,7 @@ class FirmwareDriver:
     reset_hint = "With [board] reset, a hung board is reset"
 
     def __init__(
-        self, port: Port, client: Client, operation: FirmwareOperation, margin: float
+        self, port: BoardPort, client: Client, operation: FirmwareOperation, margin: float
     ) -> None:
         self._port, self._client, self._operation = port, client, operation
         self.timing, self.margin, self.slowness = operation.timing(), margin, port.slowness

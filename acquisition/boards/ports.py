@@ -24,7 +24,7 @@ class Unplugged(LinkError):
     """The serial port is gone. Its next use opens it anew."""
 
 
-class Port(ABC):
+class BoardPort(ABC):
     stream: Stream
     slowness = 1.0  # how much longer than its modelled time a run may take, margins apart
 
@@ -40,7 +40,7 @@ class Port(ABC):
     def close(self) -> None: ...
 
 
-class SerialPort(Port):
+class SerialPort(BoardPort):
     """A device such as /dev/ttyACM0 or COM3, or one of pyserial's URLs."""
 
     def __init__(self, name: str, baud: int, reset: Reset = "none") -> None:
@@ -102,7 +102,7 @@ class SerialPort(Port):
                 port.close()
 
 
-class ChipWhispererPort(Port):
+class ChipWhispererPort(BoardPort):
     """The target port of a ChipWhisperer, whose owner closes it."""
 
     def __init__(self, device: CaptureDevice, baud: int) -> None:

@@ -36,7 +36,7 @@ SERIAL_PORTS: dict[tuple[int, ...], str] = {
 
 
 @dataclass(frozen=True)
-class Device:
+class ListedDevice:
     address: str  # a serial port's name, or USB VENDOR:PRODUCT
     what: str
     remedy: str = ""  # if this user may not open it
@@ -63,10 +63,10 @@ def port_remedy(port: str) -> str:
     return f"Join the port's group, then log in again: sudo usermod -aG {group} $USER"
 
 
-def serial_ports() -> list[Device]:
+def serial_ports() -> list[ListedDevice]:
     """Those on USB: a PC lists many others that lead nowhere."""
     return [
-        Device(
+        ListedDevice(
             port.device,
             _named(SERIAL_PORTS, port.vid, port.pid) or str(port.description),
             port_remedy(port.device),
@@ -97,12 +97,14 @@ def _usb_ids() -> list[tuple[int, int, int, int]]:
     return found
 
 
-def usb_instruments() -> list[Device]:
+def usb_instruments() -> list[ListedDevice]:
     found = []
     for vendor, product, bus, address in _usb_ids():
         if what := _named(INSTRUMENTS, vendor, product):
             rule = f'SUBSYSTEM=="usb", ATTRS{{idVendor}}=="{vendor:04x}", TAG+="uaccess"'
             remedy = f"Put {rule} in /etc/udev/rules.d/70-ladderlab.rules, and plug it in again"
             denied = _denied(_NODES / f"{bus:03}" / f"{address:03}")
-            found.append(Device(f"USB {vendor:04x}:{product:04x}", what, remedy if denied else ""))
+            found.append(
+                ListedDevice(f"USB {vendor:04x}:{product:04x}", what, remedy if denied else "")
+            )
     return found

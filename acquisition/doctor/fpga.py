@@ -9,7 +9,7 @@ from ladderlab.acquisition.boards.fpga.operation import verify
 from ladderlab.acquisition.boards.fpga.ports import FpgaPort, SerialFpga
 from ladderlab.acquisition.doctor.instruments import (
     FAILURES,
-    Finding,
+    Diagnosis,
     Overheard,
     problem,
     unanswered,
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ladderlab.targets.fpga.design import Design
 
 
-def check_fpga(bench: Bench, design: "Design", board: FpgaBoard) -> Iterator[Finding]:
+def check_fpga(bench: Bench, design: "Design", board: FpgaBoard) -> Iterator[Diagnosis]:
     """The board can be used unless one of the findings is a problem."""
     try:
         port = bench.fpga(board)
@@ -45,7 +45,7 @@ def check_fpga(bench: Bench, design: "Design", board: FpgaBoard) -> Iterator[Fin
     if silence := _greet(bench, port, advice):
         yield silence
         return
-    yield Finding("board", "ok", f"{board.name} answers" + ", once loaded" * bool(bitstream))
+    yield Diagnosis("board", "ok", f"{board.name} answers" + ", once loaded" * bool(bitstream))
     try:
         verify(port, design)
     except WrongFirmware as error:
@@ -56,10 +56,10 @@ def check_fpga(bench: Bench, design: "Design", board: FpgaBoard) -> Iterator[Fin
     except FAILURES as error:
         yield problem("image", "unreliable", error, "Check the board's cable and supply")
     else:
-        yield Finding("image", "ok", f"this release's {design.name}, by its digest")
+        yield Diagnosis("image", "ok", f"this release's {design.name}, by its digest")
 
 
-def _greet(bench: Bench, port: FpgaPort, advice: str) -> Finding | None:
+def _greet(bench: Bench, port: FpgaPort, advice: str) -> Diagnosis | None:
     board, line = port.board, None
     if isinstance(port, SerialFpga):
         port = SerialFpga(board, line := Overheard(port.link.stream), port.link.timeout)

@@ -27,7 +27,7 @@ _LEAST_SWING = 1 / 8  # of the ADC's range: with less, three of its bits lie idl
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     check: str
     status: Literal["ok", "note", "skipped", "problem"]
     text: str
@@ -35,11 +35,11 @@ class Finding:
     remedy: str | None = None  # unless the text says it
 
 
-def problem(check: str, kind: str, text: object, remedy: str | None = None) -> Finding:
-    return Finding(check, "problem", str(text), kind, remedy)
+def problem(check: str, kind: str, text: object, remedy: str | None = None) -> Diagnosis:
+    return Diagnosis(check, "problem", str(text), kind, remedy)
 
 
-def unopened(check: str, port: str | None, error: Exception) -> Finding:
+def unopened(check: str, port: str | None, error: Exception) -> Diagnosis:
     if any(words in str(error) for words in ("pip install", "be loaded", "not load")):
         return problem(check, "missing_driver", error)
     if port and (remedy := port_remedy(port)):
@@ -52,14 +52,14 @@ def unopened(check: str, port: str | None, error: Exception) -> Finding:
     return problem(check, "unreachable", text, remedy)
 
 
-def check_scope(bench: Bench) -> Finding:
+def check_scope(bench: Bench) -> Diagnosis:
     table = bench.config.scope
     try:
         _ = bench.scope
     except FAILURES as error:
         return unopened("scope", None, error)
     where = f" at {table['address']}" if "address" in table else ""
-    return Finding("scope", "ok", f"{table['driver']}{where} answers")
+    return Diagnosis("scope", "ok", f"{table['driver']}{where} answers")
 
 
 class Overheard:
@@ -85,7 +85,7 @@ def flash_advice(bench: Bench, board: Board, scheme: str) -> str:
     return f"ladderlab build {scheme} --board {board.name} --out DIR prints how to flash it"
 
 
-def greet_board(bench: Bench, board: Board, scheme: str) -> Identity | Finding:
+def greet_board(bench: Bench, board: Board, scheme: str) -> Identity | Diagnosis:
     config = bench.config.board
     try:
         line = Overheard(bench.port.stream)
@@ -109,7 +109,7 @@ def greet_board(bench: Bench, board: Board, scheme: str) -> Identity | Finding:
 
 def unanswered(
     bench: Bench, board: Board | FpgaBoard, line: Overheard | None, silence: object, advice: str
-) -> Finding:
+) -> Diagnosis:
     baud = bench.config.board.baud
     if baud and board.baud and abs(baud / board.baud - 1) > BAUD_TOLERANCE:
         text = f"no answer at {baud} baud, and a {board.name} talks at {board.baud}"
@@ -123,7 +123,7 @@ def unanswered(
     return problem("board", "silent", silence, remedy.rstrip(". "))
 
 
-def check_image(bench: Bench, image: BoardImage) -> Finding:
+def check_image(bench: Bench, image: BoardImage) -> Diagnosis:
     try:
         verify(bench.client, image)
     except WrongFirmware as error:
@@ -131,10 +131,10 @@ def check_image(bench: Bench, image: BoardImage) -> Finding:
         return problem("image", "wrong_image", error, advice)
     except FAILURES as error:
         return problem("image", "unreliable", error, "Check the board's cable and supply")
-    return Finding("image", "ok", f"this release's {image.scheme.name}, by its SHA-256")
+    return Diagnosis("image", "ok", f"this release's {image.scheme.name}, by its SHA-256")
 
 
-def failed_capture(error: Exception, board: Board | FpgaBoard) -> Finding:
+def failed_capture(error: Exception, board: Board | FpgaBoard) -> Diagnosis:
     if isinstance(error.__cause__, MissedTrigger):
         pin = board.pins.rpartition("trigger ")[2]
         remedy = (
@@ -148,7 +148,7 @@ def failed_capture(error: Exception, board: Board | FpgaBoard) -> Finding:
     return problem("capture", "capture_failed", error)
 
 
-def check_recording(source: BenchSource, recording: Recording) -> Iterator[Finding]:
+def check_recording(source: BenchSource, recording: Recording) -> Iterator[Diagnosis]:
     traces, form = recording.traces, source.format
     counts = dict(zip(FAULTS, recording.faults.sum(axis=0).tolist(), strict=True))
     clipped = counts.pop("clipped_record")
@@ -157,7 +157,7 @@ def check_recording(source: BenchSource, recording: Recording) -> Iterator[Findi
         yield problem("capture", "unreliable", f"{len(traces)} runs met {faults}", remedy)
     else:
         text = f"{len(traces)} right outputs and records, {source.samples_per_cycle:.3g} samples"
-        yield Finding("capture", "ok", f"{text} a cycle")
+        yield Diagnosis("capture", "ok", f"{text} a cycle")
 
     swing = (int(np.max(traces)) - int(np.min(traces))) / (form.rails[1] - form.rails[0])
     text = f"the signal fills {swing:.0%} of the ADC's range"
@@ -168,20 +168,20 @@ def check_recording(source: BenchSource, recording: Recording) -> Iterator[Findi
         remedy = "Narrow the range or raise the gain in [scope], until it fills about half"
         yield problem("level", "weak_signal", text, remedy)
     else:
-        yield Finding("level", "ok", text)
+        yield Diagnosis("level", "ok", text)
 
     if not source.bench.config.capture.check_signal:
-        yield Finding("signal", "skipped", "[capture] check_signal is off")
+        yield Diagnosis("signal", "skipped", "[capture] check_signal is off")
         return
     try:
         check_signal(traces, source.sample_map)
     except InputError as error:
         yield problem("signal", "wrong_timing" if "margin" in str(error) else "no_signal", error)
     else:
-        yield Finding("signal", "ok", "the records show the computation, and its end")
+        yield Diagnosis("signal", "ok", "the records show the computation, and its end")
 
 
-def check_stage(bench: Bench) -> Iterator[Finding]:
+def check_stage(bench: Bench) -> Iterator[Diagnosis]:
     if (config := bench.stage_config) is None:
         return
     try:
@@ -195,14 +195,14 @@ def check_stage(bench: Bench) -> Iterator[Finding]:
             yield problem("stage", kind, error)
         return
     with stage:
-        yield Finding("stage", "ok", f"{config.driver} answers, and is ready")
+        yield Diagnosis("stage", "ok", f"{config.driver} answers, and is ready")
         if bench.virtual:
             return
         try:
             place = stage.remembered().position
         except InputError as error:  # only a scan needs it
-            yield Finding("origin", "note", str(error))
+            yield Diagnosis("origin", "note", str(error))
         except TargetError as error:
             yield problem("origin", "lost_position", error)
         else:
-            yield Finding("origin", "ok", f"taught; the probe was left at {place}")
+            yield Diagnosis("origin", "ok", f"taught; the probe was left at {place}")

@@ -47,7 +47,7 @@ def _mend(resource: Any) -> None:
             setattr(interface, name, _Socket.replacing(plain))
 
 
-class Link:
+class VisaLink:
     """Any failure closes it, so that a late reply is never taken for the next one."""
 
     def __init__(self, address: str, library: str, timeout: float) -> None:

@@ -24,7 +24,7 @@ from ladderlab.acquisition.scopes.base import (
     Setup,
     StaleRecord,
 )
-from ladderlab.acquisition.scopes.visa import NUMBER, Link
+from ladderlab.acquisition.scopes.visa import NUMBER, VisaLink
 from ladderlab.acquisition.scopes.visarecords import GapCheck, Layout, Records
 
 FEWEST_SAMPLES = 64  # enough noise to tell two records apart
@@ -73,7 +73,7 @@ class VisaScope(Scope):
 
     def __init__(self, config: VisaConfig) -> None:
         self.config = config
-        self.link = Link(config.address, config.visa_library, config.timeout)
+        self.link = VisaLink(config.address, config.visa_library, config.timeout)
         self.slots = 1  # the scope's segments, with the spare one
         self._settings: dict[str, str] = {}
         self._request: Request | None = None

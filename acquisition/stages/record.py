@@ -11,7 +11,7 @@ from ladderlab.acquisition.stages.config import Point, StageConfig
 from ladderlab.tracesets.disk import replacing
 
 
-class Record(BaseModel, frozen=True):
+class PositionRecord(BaseModel, frozen=True):
     """Written before a move, with its goal and `moving`, and again after it."""
 
     teaching: str  # new each time that an origin is taught
@@ -32,14 +32,14 @@ def record_path(config: StageConfig) -> Path:
     return folder / f"stage-{hashlib.sha256(config.port.encode()).hexdigest()[:16]}.json"
 
 
-def read_record(path: Path) -> Record | None:
+def read_record(path: Path) -> PositionRecord | None:
     try:
-        return Record.model_validate_json(path.read_bytes())
+        return PositionRecord.model_validate_json(path.read_bytes())
     except (FileNotFoundError, ValidationError):
         return None
 
 
-def write_record(path: Path, record: Record) -> None:
+def write_record(path: Path, record: PositionRecord) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as scratch:
         scratch.write_text(record.model_dump_json(indent=2), encoding="utf-8")

@@ -14,7 +14,7 @@ from ladderlab.acquisition.stages.controller import Controller, StageError
 from ladderlab.acquisition.stages.grbl import Grbl
 from ladderlab.acquisition.stages.marlin import Marlin
 from ladderlab.acquisition.stages.record import (
-    Record,
+    PositionRecord,
     read_record,
     record_path,
     taught_keys,
@@ -41,7 +41,7 @@ class Stage:
     def __init__(self, config: StageConfig, record: Path | None = None) -> None:
         self.config, self._path = config, record or record_path(config)
         self._signs = (1, 1, 1 if config.up == "+z" else -1)
-        self._record: Record | None = None
+        self._record: PositionRecord | None = None
         self._controller = CONTROLLERS[config.driver](config)
 
     def __enter__(self) -> Self:
@@ -69,10 +69,12 @@ class Stage:
         here = self._controller.position()
         taught = taught_keys(self.config)
         self._take(
-            Record(teaching=uuid4().hex, taught=taught, position=Point(0, 0, 0), reported=here)
+            PositionRecord(
+                teaching=uuid4().hex, taught=taught, position=Point(0, 0, 0), reported=here
+            )
         )
 
-    def remembered(self) -> Record:
+    def remembered(self) -> PositionRecord:
         """Where the probe was left, unless something speaks against its being there."""
         record = read_record(self._path)
         if record is None:
@@ -171,16 +173,16 @@ class Stage:
         axes = zip(reported, self._origin, self._signs, strict=True)
         return Point(*(sign * (value - origin) for value, origin, sign in axes))
 
-    def _take(self, record: Record) -> None:
+    def _take(self, record: PositionRecord) -> None:
         axes = zip(record.reported, self._signs, record.position, strict=True)
         self._origin = Point(*(reported - sign * value for reported, sign, value in axes))
         self._save(record)
 
-    def _save(self, record: Record) -> None:
+    def _save(self, record: PositionRecord) -> None:
         write_record(self._path, record)
         self._record = record
 
-    def _known(self) -> Record:
+    def _known(self) -> PositionRecord:
         if self._record is None:
             raise LostPosition("it was neither taught nor recalled")
         if self._record.lost:
@@ -188,5 +190,5 @@ class Stage:
         return self._record
 
 
-def _changed(record: Record, **changes: Any) -> Record:
+def _changed(record: PositionRecord, **changes: Any) -> PositionRecord:
     return record.model_copy(update=changes)

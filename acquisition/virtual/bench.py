@@ -14,7 +14,7 @@ from ladderlab.acquisition.virtual.board import VirtualBoard, VirtualPort
 from ladderlab.acquisition.virtual.fpga.board import (
     VirtualCw305Port,
     VirtualFpga,
-    VirtualSerialPort,
+    VirtualSerialFpga,
 )
 from ladderlab.acquisition.virtual.fpga.cw305 import Cw305Device
 from ladderlab.acquisition.virtual.scopes import virtual_scope
@@ -57,7 +57,7 @@ class VirtualBench(ExitStack):
     def fpga_port(self, board: FpgaBoard, header_clock: bool) -> FpgaPort:
         twin, config = self.fpga(board), self._config.board
         if board.bit_cycles:
-            return VirtualSerialPort(twin, config.baud, config.timeout)
+            return VirtualSerialFpga(twin, config.baud, config.timeout)
         library()
         self.enter_context(on_usb(Cw305Device(twin, header_clock)))
         port = VirtualCw305Port(twin, SERIAL_NUMBER, header_clock, config.timeout)

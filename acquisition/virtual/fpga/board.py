@@ -126,7 +126,7 @@ def _busiest_cycle(pins: SerialPins | UsbPins, design: "Design") -> int:
     return peaks[0]
 
 
-class Uart:
+class FpgaUart:
     """The serial line of a VirtualFpga, as a Stream or behind a ChipWhisperer's twin."""
 
     def __init__(self, fpga: VirtualFpga, baud: int | None = None) -> None:
@@ -178,9 +178,9 @@ class _Meddler:
         return bytes([data[0] ^ wrong]) + data[1:]
 
 
-class VirtualSerialPort(SerialFpga):
+class VirtualSerialFpga(SerialFpga):
     def __init__(self, fpga: VirtualFpga, baud: int | None, timeout: float) -> None:
-        self._uart, self._meddler = Uart(fpga, baud), _Meddler(fpga)
+        self._uart, self._meddler = FpgaUart(fpga, baud), _Meddler(fpga)
         super().__init__(fpga.kind, self._uart, timeout)
 
     def read(self, register: int, size: int) -> bytes:

@@ -22,7 +22,7 @@ Parser = Callable[[str], Any]
 Handler = Callable[..., str | bytes | None]  # takes the header's number, if any, and the argument
 
 
-class Refused(Exception):
+class BadCommand(Exception):
     """The command is ignored, and an error is queued."""
 
 
@@ -38,7 +38,7 @@ def choice(*words: str, long: bool = False) -> Parser:
         for word in words:
             if re.fullmatch(mnemonic(word, long), text, re.IGNORECASE):
                 return word.upper() if long else re.sub("[a-z]", "", word)
-        raise Refused
+        raise BadCommand
 
     return parse
 
@@ -196,7 +196,7 @@ class Instrument(ABC):
                     continue
                 try:
                     reply = found[0](*found[1], argument)
-                except (Refused, ValueError):
+                except (BadCommand, ValueError):
                     self.errors.append((-224, f"{header} {argument}"))
                     continue
                 if reply is not None:
@@ -233,7 +233,7 @@ class Instrument(ABC):
 
     def held(self) -> Acquisition:
         if self.memory is None:
-            raise Refused
+            raise BadCommand
         return self.memory
 
     def acquired(self) -> int:

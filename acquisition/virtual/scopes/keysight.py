@@ -7,9 +7,9 @@ import numpy as np
 from ladderlab.acquisition.virtual.scopes.instrument import (
     CHANNELS,
     TRIGGER_CHANNEL,
+    BadCommand,
     Converter,
     Instrument,
-    Refused,
     Sweep,
     between,
     block,
@@ -141,7 +141,7 @@ class VirtualKeysight(Instrument):
     def _selected(self) -> tuple[int, int]:
         channel, held = int(self.values["WAVeform:SOURce"][-1]), self.held()
         if self.running or not self.values[f"CHANnel{channel}:DISPlay"]:
-            raise Refused
+            raise BadCommand
         return channel, min(self.values["ACQuire:SEGMented:INDex"], len(held.times)) - 1
 
     def _time_tag(self, _: str) -> str:

@@ -9,9 +9,9 @@ import numpy as np
 
 from ladderlab.acquisition.virtual.scopes.instrument import (
     TRIGGER_CHANNEL,
+    BadCommand,
     Converter,
     Instrument,
-    Refused,
     Sweep,
     between,
     block,
@@ -39,7 +39,7 @@ def quantity(text: str) -> str:
     """Reads the likes of -300 MV."""
     match = re.fullmatch(r"([-+.\dE]+) ?(MA|[PNUMKG]?)[VS]?", text.upper())
     if not match:
-        raise Refused
+        raise BadCommand
     return repr(float(match[1]) * MULTIPLIERS[match[2]])
 
 
@@ -175,7 +175,7 @@ class VirtualLeCroy(Instrument):
         elif value in WORDS.get(name.rpartition(".")[2], ()):
             self.properties[name] = value
         else:
-            raise Refused
+            raise BadCommand
 
     def _evaluate(self, script: str) -> str:
         name = script.partition("=")[2].strip(" '").lower()

@@ -33,7 +33,7 @@ _SEGMENT_OVERHEAD = 64
 
 
 @dataclass(frozen=True)
-class Model:
+class PicoModel:
     variant: str
     api: str
     bits: tuple[int, ...]
@@ -42,9 +42,9 @@ class Model:
 
 
 MODELS = {
-    "3000E": Model("3417E", "psospa", (8, 10), 1 << 31, 1001),
-    "5000D": Model("5444D", "ps5000a", (8, 12, 14, 15, 16), 1 << 29, 4),
-    "6000E": Model("6424E", "ps6000a", (8, 10, 12), 1 << 32, 1001),
+    "3000E": PicoModel("3417E", "psospa", (8, 10), 1 << 31, 1001),
+    "5000D": PicoModel("5444D", "ps5000a", (8, 12, 14, 15, 16), 1 << 29, 4),
+    "6000E": PicoModel("6424E", "ps6000a", (8, 10, 12), 1 << 32, 1001),
 }
 
 
@@ -67,7 +67,7 @@ def _plain(argument: Any) -> Any:
 class Native:
     """A capitalised method is the C function of that name, less its prefix and its handle."""
 
-    def __init__(self, model: Model, faults: Faults, memory: int | None) -> None:
+    def __init__(self, model: PicoModel, faults: Faults, memory: int | None) -> None:
         self.model, self.faults, self.memory = model, faults, memory or model.memory
         self.plugged = True
         self._old = model.api == "ps5000a"

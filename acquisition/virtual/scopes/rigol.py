@@ -7,9 +7,9 @@ import numpy as np
 from ladderlab.acquisition.virtual.scopes.instrument import (
     CHANNELS,
     TRIGGER_CHANNEL,
+    BadCommand,
     Converter,
     Instrument,
-    Refused,
     Sweep,
     between,
     block,
@@ -78,7 +78,7 @@ class VirtualRigol(Instrument):
         if self.small:
             offered = [depth // self._sharing() for depth in (12e3, 12e4, 12e5, 12e6, 24e6)]
         if not self.free_running or float(text) not in offered:  # it is deaf while stopped
-            raise Refused
+            raise BadCommand
         return int(float(text))
 
     def sweep(self) -> Sweep:

@@ -8,9 +8,9 @@ import numpy as np
 from ladderlab.acquisition.virtual.scopes.instrument import (
     CHANNELS,
     TRIGGER_CHANNEL,
+    BadCommand,
     Converter,
     Instrument,
-    Refused,
     Sweep,
     between,
     block,
@@ -80,7 +80,7 @@ class VirtualSiglent(Instrument):
     @staticmethod
     def _depth(text: str) -> str:
         if text not in DEPTHS:
-            raise Refused
+            raise BadCommand
         return text
 
     def _most(self) -> int:

@@ -8,9 +8,9 @@ import numpy as np
 from ladderlab.acquisition.virtual.scopes.instrument import (
     CHANNELS,
     TRIGGER_CHANNEL,
+    BadCommand,
     Converter,
     Instrument,
-    Refused,
     Sweep,
     between,
     block,
@@ -144,7 +144,7 @@ class VirtualTektronix(Instrument):
     def _selected(self) -> tuple[int, range]:
         channel, points = int(self.values["DATa:SOUrce"][-1]), self.held().sweep.points
         if not self.values[f"DISplay:GLObal:CH{channel}:STATE"]:
-            raise Refused
+            raise BadCommand
         return channel, range(self.values["DATa:STARt"] - 1, min(self.values["DATa:STOP"], points))
 
     def _preamble(self, index: int, _: str) -> str:

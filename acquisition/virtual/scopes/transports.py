@@ -21,7 +21,7 @@ WAVEFORM_BYTES = 300  # no reply in words is this long
 
 
 @dataclass
-class Client:
+class Peer:
     """One connection. The faults "scope_timeout" and "scope_disconnect" strike waveforms."""
 
     instrument: Instrument
@@ -59,33 +59,33 @@ class Client:
         return name in self.instrument.faults.rates and self.instrument.faults.strikes(name)
 
 
-def _raw(client: Client) -> None:
-    for line in client.stream:
-        if reply := client.answer(line):
-            client.send(reply)
+def _raw(peer: Peer) -> None:
+    for line in peer.stream:
+        if reply := peer.answer(line):
+            peer.send(reply)
 
 
-def _vicp(client: Client) -> None:
+def _vicp(peer: Peer) -> None:
     header, data_flag, clear_flag, end_flag = struct.Struct(">BBBxI"), 0x80, 0x10, 0x01
     message = b""
     while True:
-        flags, _, sequence, length = header.unpack(client.read(header.size))
-        message = (b"" if flags & clear_flag else message) + client.read(length)
+        flags, _, sequence, length = header.unpack(peer.read(header.size))
+        message = (b"" if flags & clear_flag else message) + peer.read(length)
         if flags & end_flag:
-            reply, message = client.answer(message), b""
+            reply, message = peer.answer(message), b""
             for at in range(0, len(reply), 1 << 16):  # a long response spans several blocks
                 part = reply[at : at + (1 << 16)]
                 flags = data_flag | (end_flag if at + len(part) == len(reply) else 0)
-                client.send(header.pack(flags, 1, sequence, len(part)) + part)
+                peer.send(header.pack(flags, 1, sequence, len(part)) + part)
 
 
-def _vxi11(client: Client) -> None:
+def _vxi11(peer: Peer) -> None:
     """The core channel, as ONC RPC calls without credentials, one fragment each."""
     create_link, write, read, clear = 10, 11, 12, 15
     timed_out, count_reached, end = 15, 1, 4
     message, output = b"", memoryview(b"")
     while True:
-        call = client.read(int.from_bytes(client.read(4)) & 0x7FFFFFFF)
+        call = peer.read(int.from_bytes(peer.read(4)) & 0x7FFFFFFF)
         xid, procedure = struct.unpack_from(">I16xI", call)
         arguments, result = call[40:], bytes(4)
         if procedure == create_link:
@@ -94,7 +94,7 @@ def _vxi11(client: Client) -> None:
             flags, length = struct.unpack_from(">12x2I", arguments)
             message += arguments[20 : 20 + length]
             if flags & 8:  # the message ends, and what was not read of the last response is lost
-                message, output = b"", memoryview(client.answer(message))
+                message, output = b"", memoryview(peer.answer(message))
             result = struct.pack(">2I", 0, length)
         elif procedure == read:
             (most,) = struct.unpack_from(">4xI", arguments)
@@ -103,10 +103,10 @@ def _vxi11(client: Client) -> None:
             result = struct.pack(">3I", *status, len(part)) + part + bytes(-len(part) % 4)
         elif procedure == clear:
             message, output = b"", memoryview(b"")
-        client.send(struct.pack(">3I16x", 0x80000000 | 24 + len(result), xid, 1) + result)
+        peer.send(struct.pack(">3I16x", 0x80000000 | 24 + len(result), xid, 1) + result)
 
 
-TRANSPORTS: dict[str, tuple[Callable[[Client], None], str]] = {
+TRANSPORTS: dict[str, tuple[Callable[[Peer], None], str]] = {
     "socket": (_raw, "TCPIP::{}::{}::SOCKET"),
     "vicp": (_vicp, "VICP::{}::INSTR"),
     "vxi11": (_vxi11, "TCPIP::{},{}::INSTR"),  # naming the port skips the port mapper
@@ -134,13 +134,13 @@ def hosted(
 ) -> Iterator[str]:
     """Plug `instrument` in, and yield its VISA address."""
     talk, address = TRANSPORTS[transport]
-    clients: dict[socket.socket, Thread] = {}
+    peers: dict[socket.socket, Thread] = {}
 
     def attend(connection: socket.socket) -> None:
         with suppress(OSError), connection, connection.makefile("rb") as stream:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            talk(Client(instrument, connection, stream, command_latency, byte_latency))
-        del clients[connection]
+            talk(Peer(instrument, connection, stream, command_latency, byte_latency))
+        del peers[connection]
 
     def accept() -> None:
         with selectors.DefaultSelector() as selector:
@@ -150,7 +150,7 @@ def hosted(
                 with suppress(ConnectionError):
                     connection, _ = listener.accept()
                     thread = Thread(target=attend, args=(connection,), daemon=True)
-                    clients[connection] = thread
+                    peers[connection] = thread
                     thread.start()
 
     closing, closer = socket.socketpair()
@@ -164,7 +164,7 @@ def hosted(
             cables.scope = unplugged
             closer.close()
             acceptor.join()
-            for connection, thread in clients.copy().items():
+            for connection, thread in peers.copy().items():
                 with suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)
                 thread.join()

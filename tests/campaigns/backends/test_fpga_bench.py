@@ -17,7 +17,7 @@ from ladderlab.acquisition.bench import Bench
 from ladderlab.acquisition.boards.fpga import operation as fpga
 from ladderlab.acquisition.boards.fpga.ports import Ulx3sPort
 from ladderlab.acquisition.config import VirtualConfig
-from ladderlab.acquisition.virtual.fpga.board import Uart, VirtualFpga
+from ladderlab.acquisition.virtual.fpga.board import FpgaUart, VirtualFpga
 from ladderlab.acquisition.virtual.fpga.cw305 import Cw305Device
 from ladderlab.acquisition.virtual.scopes.chipwhisperer import plug_in
 from ladderlab.acquisition.virtual.usb import on_usb
@@ -136,7 +136,7 @@ def lab(name, design, tmp_path, model="husky"):
     (path := tmp_path / "image").write_bytes(b"header" + chip.bitstream_of(design))
     config = replace(config, board=config.board.model_copy(update={"bitstream": str(path)}))
     with ExitStack() as stack:
-        target = Uart(chip) if board.bit_cycles else None
+        target = FpgaUart(chip) if board.bit_cycles else None
         scope = stack.enter_context(plug_in(cables, Faults(), model, target))
         if not board.bit_cycles:
             stack.enter_context(on_usb(Cw305Device(chip, header_clock=True)))
@@ -265,7 +265,7 @@ def test_the_host_keeps_silent_until_the_core_is_idle_again(design):
     board = FPGA_BOARDS["cw312-ice40"]
     chip = VirtualFpga(board, VirtualConfig(), Cables(), Faults(), quick=False)
     chip.configure(chip.bitstream_of(design))
-    client = fpga.client_of(Ulx3sPort(board, Uart(chip), 1).link, design)
+    client = fpga.client_of(Ulx3sPort(board, FpgaUart(chip), 1).link, design)
     client.configure(plan.protection, plan.window)
     client.load(plan.secret, plan.point, plan.randomness)
     client.start()

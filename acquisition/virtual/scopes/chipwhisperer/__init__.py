@@ -33,7 +33,7 @@ _IMPATIENT = (
 
 
 class _Transfer:
-    def __init__(self, device: "Device") -> None:
+    def __init__(self, device: "VirtualChipWhisperer") -> None:
         self._device = device
         self.data, self.status = b"", 0
 
@@ -59,8 +59,8 @@ class _Transfer:
         return self.data
 
 
-class Device(UsbDevice):
-    def __init__(self, model: fpga.Model, faults: Faults, header: Header) -> None:
+class VirtualChipWhisperer(UsbDevice):
+    def __init__(self, model: fpga.ChipWhispererModel, faults: Faults, header: Header) -> None:
         super().__init__(model.product, model.product_id)
         self.model, self.faults, self.header = model, faults, header
         self.fpga = fpga.Fpga(model, faults)
@@ -192,7 +192,7 @@ def plug_in(
     target: Any = None,
     board: str | None = None,
     boot: Callable[[str], Any] | None = None,
-) -> Iterator[Device]:
+) -> Iterator[VirtualChipWhisperer]:
     """While this lasts, the library sees this device and no real one.
 
     `target` is the stream behind the serial port, and its `reset`, if it has one, the reset pin.
@@ -203,7 +203,7 @@ def plug_in(
         raise InputError(f"no ChipWhisperer is a {model!r}; there are {', '.join(fpga.MODELS)}")
     library()
     header = Header(target, board_named(board) if board else getattr(target, "board", None), boot)
-    device = Device(fpga.MODELS[model], faults, header)
+    device = VirtualChipWhisperer(fpga.MODELS[model], faults, header)
     with ExitStack() as patches:
         patches.enter_context(on_usb(device))
         hurried = SimpleNamespace(**vars(time) | {"sleep": lambda seconds: None})

@@ -28,7 +28,7 @@ _STREAM_BYTES_A_SECOND = {False: 10e6 * 4 / 3, True: 20e6}  # the Pro's, and a H
 
 
 @dataclass(frozen=True)
-class Model:
+class ChipWhispererModel:
     product: str
     product_id: int
     hardware: int
@@ -42,17 +42,19 @@ class Model:
 
 
 MODELS = {
-    "lite": Model("ChipWhisperer Lite", 0xACE2, 8, (0, 65, 0), 24_573),
-    "pro": Model("ChipWhisperer CW1200", 0xACE3, 9, (1, 62, 0), 98_119),
-    "husky": Model("ChipWhisperer Husky", 0xACE5, 10, (1, 5, 0), 131_124, 98_352),
-    "husky-plus": Model("ChipWhisperer Husky Plus", 0xACE6, 11, (1, 0, 0), 327_828, 295_056),
+    "lite": ChipWhispererModel("ChipWhisperer Lite", 0xACE2, 8, (0, 65, 0), 24_573),
+    "pro": ChipWhispererModel("ChipWhisperer CW1200", 0xACE3, 9, (1, 62, 0), 98_119),
+    "husky": ChipWhispererModel("ChipWhisperer Husky", 0xACE5, 10, (1, 5, 0), 131_124, 98_352),
+    "husky-plus": ChipWhispererModel(
+        "ChipWhisperer Husky Plus", 0xACE6, 11, (1, 0, 0), 327_828, 295_056
+    ),
 }
 
 
 class Fpga:
     """A capture takes no time. A register without a behaviour here holds what was written."""
 
-    def __init__(self, model: Model, faults: Faults) -> None:
+    def __init__(self, model: ChipWhispererModel, faults: Faults) -> None:
         self.model, self.faults = model, faults
         self.pll: dict[int, int] = defaultdict(int)  # a Husky's CDCI6214
         self._drp: dict[tuple[int, int], int] = defaultdict(int)

@@ -39,7 +39,7 @@ class Header:
         self._loader: Loader | None = None
         self._held = self._flashed = False
         self._boots_from_flash = True  # the SAM4S's GPNVM1
-        self._fpga: Any = getattr(target, "fpga", None)  # a VirtualFpga, behind its Uart
+        self._fpga: Any = getattr(target, "fpga", None)  # a VirtualFpga, behind its FpgaUart
         self._bitstream = bytearray()
 
     def hold_fpga(self, reset: bool, program: bool) -> None:
