@@ -72,7 +72,8 @@ def confirm_loaded(port: FpgaPort, design: "Design") -> None:
     """Check that the FPGA holds `design`. If it does not, the error says how to load it."""
     for attempt in range(3):
         try:
-            return verify(port, design)
+            verify(port, design)
+            return
         except (LinkError, WrongFirmware) as error:
             if attempt == 2 or isinstance(error, Silence | WrongFirmware):
                 raise TargetError(f"{error}. {load_advice(design, port.board)}") from error

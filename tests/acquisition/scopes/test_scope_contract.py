@@ -25,7 +25,7 @@ from ladderlab.acquisition.virtual.wiring import Cables, Faults
 
 REQUEST = Request(before=4e-6, after=40e-6, clock_hz=7.37e6, segments=6)
 LIBRARIES = {"chipwhisperer": "chipwhisperer", "picoscope": "pypicosdk"}
-EXAMPLE = Path(__file__).resolve().parents[2] / "docs/examples/acme.py"
+EXAMPLE = Path(__file__).resolve().parents[3] / "docs/examples/acme.py"
 SOON, LATE = 0.02, 20  # time-outs: one that is meant to pass, and one that is not
 
 

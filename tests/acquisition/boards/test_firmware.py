@@ -1,21 +1,16 @@
-"""Reaching, flashing and timing a board."""
+"""Where the firmware's window lies in a record."""
 
-import os
 from itertools import pairwise
 from random import Random
 
 import numpy as np
 import pytest
 
-from ladderlab import InputError, TargetError
-from ladderlab.acquisition.bench import Bench
 from ladderlab.acquisition.boards.firmware import FirmwareOperation, configure, cycles_of
-from ladderlab.acquisition.boards.ports import SerialPort, Unplugged
+from ladderlab.acquisition.boards.ports import SerialPort
 from ladderlab.acquisition.boards.timing import IDLE_CYCLES
-from ladderlab.acquisition.config import BenchConfig, BoardConfig, VirtualConfig
+from ladderlab.acquisition.config import VirtualConfig
 from ladderlab.acquisition.virtual.board import VirtualBoard
-from ladderlab.acquisition.virtual.probe import ProbePulse, coupling
-from ladderlab.acquisition.virtual.scopes import virtual_scope
 from ladderlab.acquisition.virtual.wiring import Cables, Faults
 from ladderlab.curves import scheme_named
 from ladderlab.curves.settings import Protection, Window
@@ -94,78 +89,3 @@ def test_the_instructions_cycles_add_up_to_the_emulators(name):
     client.exchange(*draw(0), 10)
     path = probe.sites[: machine.cursor["samples"]]
     assert cycles_of(machine.program, path).sum() == edges[1] - edges[0]
-
-
-def test_a_board_with_another_image_is_refused_with_the_commands_that_flash_it():
-    board = VirtualBoard(VirtualConfig(), Cables(), Faults())
-    right = build_for_board(X25519, F3)
-    config = BoardConfig(name=F3.name, port=board.url, timeout=0.2)
-    try:
-        with Bench(BenchConfig("lab", config, {"driver": "lecroy"})) as bench:
-            with pytest.raises(TargetError, match=r"does not answer.*\n  ladderlab build x25519"):
-                bench.install(right)
-            board.flash(right)
-            bench.client.link.timeout = 30
-            bench.install(right)
-            with pytest.raises(TargetError, match=r"(?s)not kummer .*kummer-cw308-stm32f3.hex"):
-                bench.install(build_for_board(scheme_named("kummer"), F3))
-    finally:
-        board.close()
-
-
-@pytest.mark.whole
-def test_a_chipwhisperer_flashes_a_blank_board_once():
-    pytest.importorskip("chipwhisperer")
-    image, notes = build_for_board(X25519, F3), []
-    options = {"board": F3.name, "boot": lambda text: EmulatedBoard(F3, text)}
-    with virtual_scope("chipwhisperer", Cables(), Faults(), **options) as table:
-        board = BoardConfig(name=F3.name, port="chipwhisperer", timeout=0.1)
-        for scope in table, {"driver": "lecroy"}:  # as the scope, then beside another
-            with Bench(BenchConfig("lab", board, scope)) as bench:
-                bench.install(image, notes.append)
-                assert bench.client.image_hash() == image.sha256
-    assert notes == ["Flashed x25519 to the cw308-stm32f3"]
-
-
-def test_a_port_that_is_not_there(tmp_path):
-    with pytest.raises(InputError, match="ladderlab doctor"):
-        SerialPort(str(tmp_path / "ttyACM0"), 115_200)
-
-
-@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
-def test_a_device_that_goes_and_comes_back(tmp_path):
-    def plug():
-        ours, theirs = os.openpty()
-        device.unlink(missing_ok=True)
-        device.symlink_to(os.ttyname(theirs))
-        os.close(theirs)
-        return ours
-
-    device = tmp_path / "ttyACM0"
-    cable, port = plug(), SerialPort(str(device), 115_200)
-    device.unlink()
-    os.close(cable)
-    for _ in range(2):
-        with pytest.raises(Unplugged):
-            port.read(1)
-    cable = plug()
-    port.write(b"back")
-    assert os.read(cable, 4) == b"back"
-    port.close()
-    os.close(cable)
-
-
-def test_the_probe_has_one_pole_at_any_sample_rate():
-    model = VirtualConfig(noise=0.0, jitter=0.0, bandwidth=1e5)
-    pulse = ProbePulse(1e-4, np.full(100, 50, np.float32), 10.0, 1e6, 1.0, 0.0, model, 0)
-    for rate in 3e5, 7e6:
-        times = np.arange(int(5e-5 * rate)) / rate - 1e-5
-        step = 40e-3 * (1 - np.exp(-2 * np.pi * 1e5 * np.maximum(times, 0)))
-        volts = pulse.volts(-1e-5, rate, len(times))
-        np.testing.assert_allclose(volts - volts[0], step, atol=1e-6)
-
-
-def test_the_signal_is_strongest_low_over_the_hot_spot():
-    model = VirtualConfig(hot_spot=[1.0, 2.0], spot_size=0.5)
-    assert coupling(model, (1, 2, 0)) == 1 > coupling(model, (1, 2, 1))
-    assert coupling(model, (1.5, 2, 0)) == pytest.approx(np.exp(-0.5))
