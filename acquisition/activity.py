@@ -27,6 +27,10 @@ _MOST_LAG, _MOST_POOLED = 32, 256  # blocks, records
 ADVICE = "check the probe, its place and its amplifier, and the scope's channel and range"
 
 
+class StillComputing(InputError):
+    """The board is still computing when the record ends."""
+
+
 class BlockView(NamedTuple):
     """The level or the swing of blocks inside the window. A probe may show either one alone."""
 
@@ -206,7 +210,7 @@ def check_ending(parts: Floats) -> None:
     if rings and calmer.mean() > 0 and _clarity(calmer) >= _CLEAR:
         return
     if ending[:, feature].mean() / window[:, feature].mean() > 0.5:
-        raise InputError(
+        raise StillComputing(
             "the board is not idle at the end of the record, so its time differs from the modelled "
             "one by more than the margin: check its clock, or raise [capture] margin"
         )

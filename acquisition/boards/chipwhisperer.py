@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ladderlab import InputError, TargetError
+from ladderlab.acquisition.errors import MissingDriver
 from ladderlab.acquisition.polling import until
 from ladderlab.targets.firmware.boards import board_named
 from ladderlab.targets.firmware.flash import from_hex
@@ -41,7 +42,7 @@ def library() -> Any:
             warnings.filterwarnings("ignore", "pkg_resources is deprecated")
             import chipwhisperer
     except ImportError:
-        raise InputError(f"a ChipWhisperer needs: {INSTALL}") from None
+        raise MissingDriver(f"a ChipWhisperer needs: {INSTALL}") from None
     return chipwhisperer
 
 
@@ -56,7 +57,7 @@ def open_device(name: str, connect: Callable[[], Any]) -> Any:
     except Exception as error:  # OSError, Warning, or one of libusb's
         cause, origin = _one_line(error), error
     if "libusb dll" in cause:
-        raise InputError("libusb cannot be loaded: pip install --force-reinstall libusb1")
+        raise MissingDriver("libusb cannot be loaded: pip install --force-reinstall libusb1")
     if "permission" in cause or "ACCESS" in cause or "BUSY" in cause:
         raise InputError(
             f"the {name} cannot be opened: close any other program that uses it, and on "

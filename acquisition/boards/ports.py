@@ -52,7 +52,7 @@ class SerialPort(BoardPort):
             with self._opened():
                 pass
         except Unplugged as error:
-            raise InputError(f"{error}. 'ladderlab doctor' lists the serial ports") from None
+            raise InputError(f"{error}. 'ladderlab doctor' lists the serial ports") from error
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:

@@ -7,13 +7,16 @@ from typing import Literal
 import numpy as np
 
 from ladderlab import InputError, TargetError
-from ladderlab.acquisition.activity import check_signal
+from ladderlab.acquisition.activity import StillComputing, check_signal
 from ladderlab.acquisition.bench import Bench
 from ladderlab.acquisition.boards.firmware import verify
+from ladderlab.acquisition.boards.ports import Unplugged
 from ladderlab.acquisition.config import BAUD_TOLERANCE, CHIPWHISPERER, USB
 from ladderlab.acquisition.doctor.devices import port_remedy, serial_ports
+from ladderlab.acquisition.errors import MissingDriver
 from ladderlab.acquisition.scopes.base import MissedTrigger
 from ladderlab.acquisition.source import BenchSource, DeadRecord
+from ladderlab.acquisition.stages.controller import Locked
 from ladderlab.acquisition.stages.stage import Stage
 from ladderlab.targets.firmware.board_image import BoardImage
 from ladderlab.targets.firmware.boards import Board
@@ -40,11 +43,12 @@ def problem(check: str, kind: str, text: object, remedy: str | None = None) -> D
 
 
 def unopened(check: str, port: str | None, error: Exception) -> Diagnosis:
-    if any(words in str(error) for words in ("pip install", "be loaded", "not load")):
+    if isinstance(error, MissingDriver):
         return problem(check, "missing_driver", error)
     if port and (remedy := port_remedy(port)):
         return problem(check, "permissions", f"this user may not open {port}", remedy)
-    text = str(error).partition(". 'ladderlab doctor'")[0]
+    # SerialPort adds the advice to run the doctor, so report its cause instead.
+    text = error.__cause__ if isinstance(error.__cause__, Unplugged) else error
     if not port or port in (CHIPWHISPERER, USB) or "://" in port:
         return problem(check, "unreachable", text)
     others = "; ".join(f"{found.address} ({found.what})" for found in serial_ports()) or "none"
@@ -136,10 +140,9 @@ def check_image(bench: Bench, image: BoardImage) -> Diagnosis:
 
 def failed_capture(error: Exception, board: Board | FpgaBoard) -> Diagnosis:
     if isinstance(error.__cause__, MissedTrigger):
-        pin = board.pins.rpartition("trigger ")[2]
         remedy = (
-            f"Wire {pin} and ground to the scope's trigger input. Check the trigger's channel and "
-            "level in [scope], and that a ×10 probe does not divide it"
+            f"Wire the board's trigger pin and ground to the scope's trigger input ({board.pins}). "
+            "Check the trigger's channel and level in [scope], and that no ×10 probe divides it"
         )
         return problem("capture", "no_trigger", f"the board runs, but {error.__cause__}", remedy)
     if isinstance(error.__cause__, DeadRecord):
@@ -175,8 +178,10 @@ def check_recording(source: BenchSource, recording: Recording) -> Iterator[Diagn
         return
     try:
         check_signal(traces, source.sample_map)
+    except StillComputing as error:
+        yield problem("signal", "wrong_timing", error)
     except InputError as error:
-        yield problem("signal", "wrong_timing" if "margin" in str(error) else "no_signal", error)
+        yield problem("signal", "no_signal", error)
     else:
         yield Diagnosis("signal", "ok", "the records show the computation, and its end")
 
@@ -189,10 +194,10 @@ def check_stage(bench: Bench) -> Iterator[Diagnosis]:
     except FAILURES as error:
         if isinstance(error.__cause__, OSError | ValueError):
             yield unopened("stage", config.port, error)
+        elif isinstance(error, Locked):
+            yield problem("stage", "locked", error)
         else:
-            refused = isinstance(error, InputError)
-            kind = "locked" if "locked" in str(error) else "unsafe" if refused else "silent"
-            yield problem("stage", kind, error)
+            yield problem("stage", "unsafe" if isinstance(error, InputError) else "silent", error)
         return
     with stage:
         yield Diagnosis("stage", "ok", f"{config.driver} answers, and is ready")

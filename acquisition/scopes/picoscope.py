@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from ladderlab import InputError
+from ladderlab.acquisition.errors import MissingDriver
 from ladderlab.acquisition.polling import until
 from ladderlab.acquisition.scopes.base import (
     SAMPLES_PER_CYCLE,
@@ -80,7 +81,7 @@ def library() -> Any:
     try:
         import pypicosdk
     except ImportError:
-        raise InputError('a PicoScope needs: pip install ".[picoscope]"') from None
+        raise MissingDriver('a PicoScope needs: pip install ".[picoscope]"') from None
     return pypicosdk
 
 
@@ -113,7 +114,7 @@ class PicoScope(Scope):
         try:
             unit = Unit()
         except (OSError, *self._errors):
-            raise InputError(
+            raise MissingDriver(
                 f"Pico's native {self._api} driver cannot be loaded: install PicoSDK or PicoScope 7"
             ) from None
         try:

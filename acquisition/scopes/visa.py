@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from ladderlab import InputError
+from ladderlab.acquisition.errors import MissingDriver
 from ladderlab.acquisition.scopes.base import ScopeFault
 
 CHUNK = 1 << 20
@@ -54,7 +55,7 @@ class VisaLink:
         try:
             import pyvisa
         except ImportError:
-            raise InputError('this scope needs PyVISA: pip install ".[visa]"') from None
+            raise MissingDriver('this scope needs PyVISA: pip install ".[visa]"') from None
         try:
             name = pyvisa.rname.parse_resource_name(address)
         except ValueError:
@@ -62,7 +63,7 @@ class VisaLink:
         try:
             self._manager = pyvisa.ResourceManager(library)
         except (OSError, ValueError) as error:
-            raise InputError(f"the VISA library {library!r} does not load: {error}") from None
+            raise MissingDriver(f"the VISA library {library!r} does not load: {error}") from None
         self.address, self._milliseconds = address, max(1, round(timeout * 1000))
         self._vicp = name.interface_type == "VICP"
         # A stream has nothing but the newline to mark a response's end.

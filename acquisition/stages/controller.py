@@ -24,6 +24,10 @@ class WasReset(StageError):
     """It greeted us out of turn."""
 
 
+class Locked(InputError):
+    """The controller is in an alarm, which only the user may clear."""
+
+
 class Controller(ABC):
     """Positions are in the controller's own coordinates. Opening changes none of its settings."""
 

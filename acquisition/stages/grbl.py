@@ -6,7 +6,7 @@ from time import monotonic, sleep
 
 from ladderlab import InputError
 from ladderlab.acquisition.stages.config import Point
-from ladderlab.acquisition.stages.controller import Controller, StageError, parse_point
+from ladderlab.acquisition.stages.controller import Controller, Locked, StageError, parse_point
 
 _POLL_SECONDS = 0.2  # GRBL asks for at most five status queries a second
 _WCO_EVERY = 30  # status reports, at the most
@@ -31,8 +31,9 @@ class Grbl(Controller):
         pairs = (line[1:].partition("=") for line in self._ask("$$") if line.startswith("$"))
         settings = {key: value for key, _, value in pairs}
         if state != "Idle":
-            again = ". Opening the port resets this one, and that locks it again: set $22=0"
-            raise InputError(_LOCKED + again * (self.was_reset and settings.get("22") == "1"))
+            relocks = self.was_reset and settings.get("22") == "1"
+            again = ". Opening the port resets this controller, which locks it again: set $22=0"
+            raise Locked(_LOCKED + again if relocks else _LOCKED)
         if settings.get("1") != "255":
             raise InputError(
                 "GRBL releases its motors between moves, so the probe can sink. "

@@ -8,6 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from ladderlab import InputError
+from ladderlab.acquisition.activity import StillComputing
 from ladderlab.acquisition.bench import Bench
 from ladderlab.acquisition.doctor import devices as doctor_devices
 from ladderlab.acquisition.doctor import instruments
@@ -184,6 +186,37 @@ def test_a_fault_of_the_stage_is_named_and_not_cleared(settings, mute, kind):
         assert list(problems(stage_findings(StageConfig(**twin.table, **waits)))) == [kind]
         assert not twin.path
         assert twin.locked == (kind == "locked")
+
+
+def test_a_word_in_a_ports_name_does_not_change_the_diagnosis(tmp_path):
+    port = str(tmp_path / "pip install")
+    tables = {"board": {"name": F3.name, "port": port}, "scope": SCOPE | {"address": "unused"}}
+    with Bench(bench_from(tables)) as bench:
+        found = instruments.greet_board(bench, F3, "x25519")
+    assert found.kind == "unreachable"
+    assert port in found.text
+    assert "ladderlab doctor" not in found.text
+
+
+def test_a_word_in_a_controllers_reply_does_not_change_the_diagnosis():
+    with virtual_stage(resets_on_open=False) as twin:
+        twin.startup = "G0X1(locked)"
+        (found,) = stage_findings(StageConfig(**twin.table, boot_seconds=0))
+    assert "locked" in found.text
+    assert found.kind == "unsafe"
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [(StillComputing("reworded"), "wrong_timing"), (InputError("margin"), "no_signal")],
+)
+def test_a_failed_signal_check_is_named_by_its_type(monkeypatch, error, kind):
+    def refuse(traces, sample_map):
+        raise error
+
+    monkeypatch.setattr(instruments, "check_signal", refuse)
+    with virtual() as bench:
+        assert list(diagnosis(bench)) == [kind]
 
 
 def test_the_origin_is_reported():
