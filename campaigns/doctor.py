@@ -27,7 +27,7 @@ from ladderlab.targets.cache import cache_folder
 from ladderlab.targets.firmware.board_image import BoardImage, build_for_board
 from ladderlab.targets.firmware.boards import Board, board_named
 from ladderlab.targets.firmware.cpus import CPUS
-from ladderlab.targets.fpga.boards.catalogue import FPGA_BOARDS, FpgaBoard
+from ladderlab.targets.fpga.boards.catalogue import FPGA_BOARDS
 from ladderlab.targets.fpga.catalogue import FPGAS
 
 _RUNS, _FEWEST_RUNS, _SECONDS = 32, 8, 5.0
@@ -134,14 +134,9 @@ def _plan(campaign: Campaign) -> Plan:
     return Plan(campaign.model_copy(update={"traces": _RUNS}), next(iter(campaign.variants)))
 
 
-def _lacks_clock(bench: Bench, board: Board | FpgaBoard, scope_works: bool) -> bool:
-    clocked_by_scope = bench.config.scope["driver"] == "chipwhisperer" and board.external_clock
-    return clocked_by_scope and not scope_works
-
-
 def _fpga(bench: Bench, plan: Plan, scope_works: bool) -> Iterator[Diagnosis]:
     operation = fpga_operation(bench, plan)
-    if _lacks_clock(bench, operation.board, scope_works):
+    if bench.scope_clocks(operation.board) and not scope_works:
         yield _NO_CLOCK
         return
     ready = True
@@ -163,7 +158,7 @@ def _board(
 
     if bench.virtual and bench.virtual.board.emulated is None:  # a twin is new each time
         bench.virtual.board.flash(prepared(campaign or _trial("x25519", board))[1])
-    if _lacks_clock(bench, board, scope_works):
+    if bench.scope_clocks(board) and not scope_works:
         yield _NO_CLOCK
         return
     identity = instruments.greet_board(bench, board, campaign.scheme if campaign else "SCHEME")

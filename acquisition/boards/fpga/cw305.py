@@ -55,6 +55,12 @@ class Cw305Port(FpgaPort):
             self._serial_number = target.sn
             self._set_pll(target.pll)
 
+    def _reconnect(self, **loading: Any) -> None:
+        try:
+            self._connect(**loading)
+        except InputError as error:
+            raise Unplugged(str(error)) from error
+
     def _set_pll(self, pll: Any) -> None:
         wanted = self.board.clock_hz
         pll.pll_enable_set(True)
@@ -68,10 +74,7 @@ class Cw305Port(FpgaPort):
     @contextmanager
     def _session(self) -> Iterator[Any]:
         if self._target is None:
-            try:
-                self._connect()
-            except InputError as error:
-                raise Unplugged(str(error)) from error
+            self._reconnect()
         try:
             yield self._target
         except (InputError, TargetError):
@@ -119,10 +122,7 @@ class Cw305Port(FpgaPort):
         with TemporaryDirectory() as folder:
             path = Path(folder, "image.bit")
             path.write_bytes(b"\xff" * _SKIPPED + bitstream)  # the FPGA skips to its sync word
-            try:
-                self._connect(bsfile=str(path), force=True)
-            except InputError as error:
-                raise Unplugged(str(error)) from error
+            self._reconnect(bsfile=str(path), force=True)
         with self._session() as target:
             if not target.fpga.isFPGAProgrammed():  # the library only logs that
                 raise TargetError(

@@ -10,7 +10,7 @@ import numpy as np
 from ladderlab.acquisition.boards.fpga.cw305 import Cw305Port
 from ladderlab.acquisition.boards.fpga.loading import SYNC_WORDS
 from ladderlab.acquisition.boards.fpga.operation import client_of
-from ladderlab.acquisition.boards.fpga.ports import SerialFpga
+from ladderlab.acquisition.boards.fpga.ports import FpgaPort, SerialFpga
 from ladderlab.acquisition.boards.fpga.ss2 import Ss2Link
 from ladderlab.acquisition.boards.ports import Unplugged
 from ladderlab.acquisition.config import BAUD_TOLERANCE, VirtualConfig
@@ -159,54 +159,42 @@ class FpgaUart:
         return pins.in_waiting if (pins := self._pins()) else 0
 
 
-class _Meddler:
-    """The faults of a twin that depend on what its registers mean."""
+class _FaultyPort(FpgaPort):
+    """Adds to a real port the effects that depend on a register: class offsets, wrong outputs."""
 
-    def __init__(self, fpga: VirtualFpga) -> None:
-        self._fpga, self._inputs = fpga, b""
-        self._recent: list[bytes] = []
+    _fpga: VirtualFpga
+    _inputs = b""  # written since the last run
+    _recent: tuple[bytes, ...] = ()  # the inputs of the latest runs
 
-    def written(self, register: int, data: bytes) -> None:
-        if register == Register.GO:  # the board knows no classes, but only one repeats
+    def write(self, register: int, data: bytes) -> None:
+        if register == Register.GO:  # an input that repeats belongs to the fixed class
             self._fpga.repeated = self._inputs in self._recent
-            self._recent, self._inputs = [*self._recent[-63:], self._inputs], b""
+            self._recent, self._inputs = (*self._recent[-63:], self._inputs), b""
         elif register in (Register.SCALAR, Register.OPERAND):
             self._inputs += data
+        super().write(register, data)
 
-    def result(self, register: int, data: bytes) -> bytes:
+    def read(self, register: int, size: int) -> bytes:
+        data = super().read(register, size)  # type: ignore[safe-super]
         wrong = register == Register.RESULT and self._fpga.faults.strikes("wrong_output")
         return bytes([data[0] ^ wrong]) + data[1:]
 
 
-class VirtualSerialFpga(SerialFpga):
+class VirtualSerialFpga(_FaultyPort, SerialFpga):
     def __init__(self, fpga: VirtualFpga, baud: int | None, timeout: float) -> None:
-        self._uart, self._meddler = FpgaUart(fpga, baud), _Meddler(fpga)
+        self._fpga, self._uart = fpga, FpgaUart(fpga, baud)
         super().__init__(fpga.kind, self._uart, timeout)
-
-    def read(self, register: int, size: int) -> bytes:
-        return self._meddler.result(register, super().read(register, size))
-
-    def write(self, register: int, data: bytes) -> None:
-        self._meddler.written(register, data)
-        super().write(register, data)
 
     def _wait(self, seconds: float) -> None:
         self._uart.run(seconds)
 
     def _load(self, bitstream: bytes) -> None:
-        self._uart.fpga.configure(bitstream)
+        self._fpga.configure(bitstream)
 
 
-class VirtualCw305Port(Cw305Port):
+class VirtualCw305Port(_FaultyPort, Cw305Port):
     """The real driver and library, above the twin in cw305.py."""
 
     def __init__(self, fpga: VirtualFpga, serial_number: str, header: bool, timeout: float) -> None:
-        self._meddler = _Meddler(fpga)
+        self._fpga = fpga
         super().__init__(fpga.kind, serial_number, header, timeout)
-
-    def read(self, register: int, size: int) -> bytes:
-        return self._meddler.result(register, super().read(register, size))
-
-    def write(self, register: int, data: bytes) -> None:
-        self._meddler.written(register, data)
-        super().write(register, data)

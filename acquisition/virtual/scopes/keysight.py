@@ -4,31 +4,18 @@ from math import ceil
 
 import numpy as np
 
-from ladderlab.acquisition.virtual.scopes.instrument import (
-    CHANNELS,
-    TRIGGER_CHANNEL,
-    BadCommand,
-    Converter,
-    Instrument,
-    Sweep,
-    between,
-    block,
-    choice,
-    decades,
-    nearest,
-    switch,
-)
+from ladderlab.acquisition.virtual.scopes import instrument as twin
 from ladderlab.acquisition.virtual.scopes.transports import served
 from ladderlab.acquisition.virtual.wiring import Faults
 
-RATES = decades((1, 1.25, 2, 2.5, 4, 5, 6.25), 1e2, 5e9)
-POINTS = [100, 250, 500, *decades((1, 2, 5), 1e3, 2e6), 4e6, 8e6]
+RATES = twin.decades((1, 1.25, 2, 2.5, 4, 5, 6.25), 1e2, 5e9)
+POINTS = [100, 250, 500, *twin.decades((1, 2, 5), 1e3, 2e6), 4e6, 8e6]
 MEASUREMENT_RECORD = 62_500  # all that can be read unless the points mode is RAW
 RUN_BIT, WAIT_BIT, REMOTE_BIT = 8, 32, 4096
-SOURCES = [f"CHANnel{n}" for n in CHANNELS]
+SOURCES = [f"CHANnel{n}" for n in twin.CHANNELS]
 
 
-class VirtualKeysight(Instrument):
+class VirtualKeysight(twin.Instrument):
     def __init__(
         self,
         faults: Faults,
@@ -40,32 +27,32 @@ class VirtualKeysight(Instrument):
         self.depth, self.arm_event, self.announced = memory, False, True
         modes = ("RTIMe", "SEGMented") if segmented else ("RTIMe",)
         for header, default, parse in (
-            ("CHANnel<n>:DISPlay", 0, switch),
-            ("CHANnel<n>:SCALe", 5.0, between(1e-3, 5)),
-            ("CHANnel<n>:OFFSet", 0.0, between(-50, 50)),
-            ("CHANnel<n>:COUPling", "DC", choice("AC", "DC")),
-            ("CHANnel<n>:IMPedance", "ONEM", choice("ONEMeg", "FIFTy")),
-            ("CHANnel<n>:BWLimit", 0, switch),
-            ("CHANnel<n>:INVert", 0, switch),
-            ("ACQuire:TYPE", "NORM", choice("NORMal", "AVERage", "HRESolution", "PEAK")),
-            ("ACQuire:MODE", "RTIM", choice(*modes)),
-            ("ACQuire:SEGMented:COUNt", 2, between(2, 1000, int)),
-            ("ACQuire:SEGMented:INDex", 1, between(1, 1000, int)),
-            ("TIMebase:MODE", "MAIN", choice("MAIN", "WINDow", "XY", "ROLL")),
-            ("TIMebase:RANGe", 1e-3, lambda text: float(f"{between(5e-9, 500)(text):.2e}")),
-            ("TIMebase:REFerence", "CENT", choice("LEFT", "CENTer", "RIGHt")),
-            ("TIMebase:POSition", 0.0, between(-500, 500)),
-            ("TRIGger:MODE", "EDGE", choice("EDGE", "GLITch", "PATTern")),
-            ("TRIGger:SWEep", "AUTO", choice("AUTO", "NORMal")),
-            ("TRIGger[:EDGE]:SOURce", "CHAN1", choice(*SOURCES, "EXTernal", "LINE")),
-            ("TRIGger[:EDGE]:SLOPe", "POS", choice("POSitive", "NEGative", "EITHer")),
-            ("TRIGger[:EDGE]:COUPling", "DC", choice("AC", "DC", "LFReject")),
-            ("TRIGger[:EDGE]:LEVel", 0.0, between(-6, 6)),
-            ("WAVeform:SOURce", "CHAN1", choice(*SOURCES)),
-            ("WAVeform:FORMat", "BYTE", choice("BYTE", "WORD")),
-            ("WAVeform:UNSigned", 1, switch),
-            ("WAVeform:POINts:MODE", "NORM", choice("NORMal", "MAXimum", "RAW")),
-            ("WAVeform:POINts", 1000, nearest(POINTS)),
+            ("CHANnel<n>:DISPlay", 0, twin.switch),
+            ("CHANnel<n>:SCALe", 5.0, twin.between(1e-3, 5)),
+            ("CHANnel<n>:OFFSet", 0.0, twin.between(-50, 50)),
+            ("CHANnel<n>:COUPling", "DC", twin.choice("AC", "DC")),
+            ("CHANnel<n>:IMPedance", "ONEM", twin.choice("ONEMeg", "FIFTy")),
+            ("CHANnel<n>:BWLimit", 0, twin.switch),
+            ("CHANnel<n>:INVert", 0, twin.switch),
+            ("ACQuire:TYPE", "NORM", twin.choice("NORMal", "AVERage", "HRESolution", "PEAK")),
+            ("ACQuire:MODE", "RTIM", twin.choice(*modes)),
+            ("ACQuire:SEGMented:COUNt", 2, twin.between(2, 1000, int)),
+            ("ACQuire:SEGMented:INDex", 1, twin.between(1, 1000, int)),
+            ("TIMebase:MODE", "MAIN", twin.choice("MAIN", "WINDow", "XY", "ROLL")),
+            ("TIMebase:RANGe", 1e-3, lambda text: float(f"{twin.between(5e-9, 500)(text):.2e}")),
+            ("TIMebase:REFerence", "CENT", twin.choice("LEFT", "CENTer", "RIGHt")),
+            ("TIMebase:POSition", 0.0, twin.between(-500, 500)),
+            ("TRIGger:MODE", "EDGE", twin.choice("EDGE", "GLITch", "PATTern")),
+            ("TRIGger:SWEep", "AUTO", twin.choice("AUTO", "NORMal")),
+            ("TRIGger[:EDGE]:SOURce", "CHAN1", twin.choice(*SOURCES, "EXTernal", "LINE")),
+            ("TRIGger[:EDGE]:SLOPe", "POS", twin.choice("POSitive", "NEGative", "EITHer")),
+            ("TRIGger[:EDGE]:COUPling", "DC", twin.choice("AC", "DC", "LFReject")),
+            ("TRIGger[:EDGE]:LEVel", 0.0, twin.between(-6, 6)),
+            ("WAVeform:SOURce", "CHAN1", twin.choice(*SOURCES)),
+            ("WAVeform:FORMat", "BYTE", twin.choice("BYTE", "WORD")),
+            ("WAVeform:UNSigned", 1, twin.switch),
+            ("WAVeform:POINts:MODE", "NORM", twin.choice("NORMal", "MAXimum", "RAW")),
+            ("WAVeform:POINts", 1000, twin.nearest(POINTS)),
         ):
             self.setting(header, default, parse)
         self.command("SINGle", self.start)
@@ -90,7 +77,7 @@ class VirtualKeysight(Instrument):
         most = self.depth / self.slots() / self.values["TIMebase:RANGe"]
         return float(max((rate for rate in RATES if rate <= most), default=most))
 
-    def sweep(self) -> Sweep:
+    def sweep(self) -> twin.Sweep:
         """Thinned at once to the points that will be read, which a real one does on reading."""
         span, most = self.values["TIMebase:RANGe"], self.values["WAVeform:POINts"]
         if self.values["WAVeform:POINts:MODE"] == "NORM":
@@ -99,15 +86,15 @@ class VirtualKeysight(Instrument):
         step = ceil(total / most)
         lead = {"LEFT": 0.1, "CENT": 0.5, "RIGH": 0.9}[self.values["TIMebase:REFerence"]]
         start = self.values["TIMebase:POSition"] - lead * span
-        return Sweep(start, self._rate() / step, total // step)
+        return twin.Sweep(start, self._rate() / step, total // step)
 
-    def converter(self, channel: int) -> Converter:
+    def converter(self, channel: int) -> twin.Converter:
         gain = self.values[f"CHANnel{channel}:SCALe"] / 25
         zero = self.values[f"CHANnel{channel}:OFFSet"] - 128 * gain
-        return Converter(gain, zero, 1, 255)  # 0 marks a hole
+        return twin.Converter(gain, zero, 1, 255)  # 0 marks a hole
 
     def trigger_level(self) -> float | None:
-        wired = self.values["TRIGger[:EDGE]:SOURce"] in (f"CHAN{TRIGGER_CHANNEL}", "EXT")
+        wired = self.values["TRIGger[:EDGE]:SOURce"] in (f"CHAN{twin.TRIGGER_CHANNEL}", "EXT")
         rising = (
             self.values["TRIGger:MODE"] == "EDGE" and self.values["TRIGger[:EDGE]:SLOPe"] == "POS"
         )
@@ -141,7 +128,7 @@ class VirtualKeysight(Instrument):
     def _selected(self) -> tuple[int, int]:
         channel, held = int(self.values["WAVeform:SOURce"][-1]), self.held()
         if self.running or not self.values[f"CHANnel{channel}:DISPlay"]:
-            raise BadCommand
+            raise twin.BadCommand
         return channel, min(self.values["ACQuire:SEGMented:INDex"], len(held.times)) - 1
 
     def _time_tag(self, _: str) -> str:
@@ -161,8 +148,8 @@ class VirtualKeysight(Instrument):
         codes = self.held().codes(*self._selected()).astype(np.uint8)
         codes ^= np.uint8(0 if self.values["WAVeform:UNSigned"] else 128)
         if self.values["WAVeform:FORMat"] == "WORD":
-            return block((codes.astype(np.uint16) << 8).astype(">u2").tobytes(), 8)
-        return block(codes.tobytes(), 8)
+            return twin.block((codes.astype(np.uint16) << 8).astype(">u2").tobytes(), 8)
+        return twin.block(codes.tobytes(), 8)
 
 
 serve = served("keysight", VirtualKeysight)

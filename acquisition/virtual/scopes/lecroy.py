@@ -7,22 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ladderlab.acquisition.virtual.scopes.instrument import (
-    TRIGGER_CHANNEL,
-    BadCommand,
-    Converter,
-    Instrument,
-    Sweep,
-    between,
-    block,
-    choice,
-    decades,
-    nearest,
-)
+from ladderlab.acquisition.virtual.scopes import instrument as twin
 from ladderlab.acquisition.virtual.scopes.transports import served
 from ladderlab.acquisition.virtual.wiring import Faults
 
-RATES = decades((1, 2.5, 5), 1e3, 20e9)
+RATES = twin.decades((1, 2.5, 5), 1e3, 20e9)
 MULTIPLIERS = {"": 1, "P": 1e-12, "N": 1e-9, "U": 1e-6, "M": 1e-3, "K": 1e3, "MA": 1e6, "G": 1e9}
 NEW_SIGNAL, SEGMENT_ACQUIRED, TRIGGER_READY = 1, 16, 8192
 HORIZONTAL = "app.acquisition.horizontal."
@@ -39,11 +28,11 @@ def quantity(text: str) -> str:
     """Reads the likes of -300 MV."""
     match = re.fullmatch(r"([-+.\dE]+) ?(MA|[PNUMKG]?)[VS]?", text.upper())
     if not match:
-        raise BadCommand
+        raise twin.BadCommand
     return repr(float(match[1]) * MULTIPLIERS[match[2]])
 
 
-class VirtualLeCroy(Instrument):
+class VirtualLeCroy(twin.Instrument):
     def __init__(
         self, faults: Faults, arm_latency: float = 0, bits: int = 8, memory: int = 32_000_000
     ) -> None:
@@ -62,26 +51,26 @@ class VirtualLeCroy(Instrument):
             self.setting(header, default, lambda text: parse(quantity(text)), show)
 
         def listed(*allowed: str) -> Any:
-            return lambda text: choice(*allowed)(text.replace(" ", ""))
+            return lambda text: twin.choice(*allowed)(text.replace(" ", ""))
 
-        self.setting("Comm_HeaDeR", "SHORT", choice("SHORT", "LONG", "OFF"))
+        self.setting("Comm_HeaDeR", "SHORT", twin.choice("SHORT", "LONG", "OFF"))
         self.setting("Comm_ForMaT", "DEF9,WORD,BIN", listed("DEF9,BYTE,BIN", "DEF9,WORD,BIN"))
-        self.setting("Comm_ORDer", "HI", choice("HI", "LO"))
+        self.setting("Comm_ORDer", "HI", twin.choice("HI", "LO"))
         self.setting("WaveForm_SetUp", "SP,0,NP,0,FP,0,SN,0", listed("SP,0,NP,0,FP,0,SN,0"))
-        self.setting("Auto_CALibrate", "ON", choice("ON", "OFF"))
-        self.setting("C<n>:TRAce", "ON", choice("ON", "OFF"))
-        self.setting("C<n>:CouPLing", "D1M", choice("A1M", "D1M", "D50", "GND"))
-        scalar("C<n>:Volt_DIV", 0.05, between(2e-3, 10), "V")
-        scalar("C<n>:OFfSeT", 0.0, between(-8, 8), "V")
-        scalar("Time_DIV", 5e-8, nearest(decades((1, 2, 5), 2e-11, 1e3)), "S")
-        scalar("TRig_DeLay", 0.0, between(-1e7, 0), "S")  # a positive one is a percentage
+        self.setting("Auto_CALibrate", "ON", twin.choice("ON", "OFF"))
+        self.setting("C<n>:TRAce", "ON", twin.choice("ON", "OFF"))
+        self.setting("C<n>:CouPLing", "D1M", twin.choice("A1M", "D1M", "D50", "GND"))
+        scalar("C<n>:Volt_DIV", 0.05, twin.between(2e-3, 10), "V")
+        scalar("C<n>:OFfSeT", 0.0, twin.between(-8, 8), "V")
+        scalar("Time_DIV", 5e-8, twin.nearest(twin.decades((1, 2, 5), 2e-11, 1e3)), "S")
+        scalar("TRig_DeLay", 0.0, twin.between(-1e7, 0), "S")  # a positive one is a percentage
         sources = "C1", "C2", "C3", "C4", "EX", "EX10"
         edges = [f"EDGE,SR,{source},HT,OFF" for source in sources]
         self.setting("TRig_SElect", edges[0], listed(*edges))
         for source, most in ("C<n>", 40), ("EX", 0.41), ("EX10", 4.1):
-            scalar(f"{source}:TRig_LeVel", 0.0, between(-most, most), "V")
-            self.setting(f"{source}:TRig_SLope", "POS", choice("POS", "NEG"))
-            self.setting(f"{source}:TRig_CouPling", "DC", choice("DC", "AC", "HFREJ", "LFREJ"))
+            scalar(f"{source}:TRig_LeVel", 0.0, twin.between(-most, most), "V")
+            self.setting(f"{source}:TRig_SLope", "POS", twin.choice("POS", "NEG"))
+            self.setting(f"{source}:TRig_CouPling", "DC", twin.choice("DC", "AC", "HFREJ", "LFREJ"))
         self.command("TRig_MoDe", self._set_mode)
         self.command("TRig_MoDe?", lambda _: "SINGLE" if self.running else "STOP")
         self.command("ARM_acquisition", self.start)
@@ -108,22 +97,22 @@ class VirtualLeCroy(Instrument):
     def slots(self) -> int:
         return self.segments if self.sequence else 1
 
-    def sweep(self) -> Sweep:
+    def sweep(self) -> twin.Sweep:
         span = 10 * self.values["Time_DIV"]
         fixed = self.properties.get(HORIZONTAL + "maximize") == "FixedSampleRate"
         most = min(self.rate if fixed else 1e5 / span, self.depth / self.slots() / span)
         rate = max((rate for rate in RATES if rate <= most * (1 + 1e-9)), default=most)
         # Real records have two points more than the screen.
-        return Sweep(-span / 2 - self.values["TRig_DeLay"], rate, round(span * rate) + 2)
+        return twin.Sweep(-span / 2 - self.values["TRig_DeLay"], rate, round(span * rate) + 2)
 
-    def converter(self, channel: int) -> Converter:
+    def converter(self, channel: int) -> twin.Converter:
         half = 1 << self.bits - 1
         gain = self.values[f"C{channel}:Volt_DIV"] * 4 / half
-        return Converter(gain, -self.values[f"C{channel}:OFfSeT"], -half, half - 1)
+        return twin.Converter(gain, -self.values[f"C{channel}:OFfSeT"], -half, half - 1)
 
     def trigger_level(self) -> float | None:
         source = self.values["TRig_SElect"].split(",")[2]
-        wired = source in (f"C{TRIGGER_CHANNEL}", "EX", "EX10")
+        wired = source in (f"C{twin.TRIGGER_CHANNEL}", "EX", "EX10")
         rising = self.values[f"{source}:TRig_SLope"] == "POS"
         return self.values[f"{source}:TRig_LeVel"] if wired and rising else None
 
@@ -156,13 +145,13 @@ class VirtualLeCroy(Instrument):
         return str(code)
 
     def _set_mode(self, mode: str) -> None:
-        (self.start if choice("SINGLE", "STOP")(mode) == "SINGLE" else self.stop)()
+        (self.start if twin.choice("SINGLE", "STOP")(mode) == "SINGLE" else self.stop)()
 
     def _set_sequence(self, argument: str) -> None:
         mode, *numbers = argument.split(",")
-        self.sequence = choice("ON", "OFF")(mode.strip()) == "ON"
+        self.sequence = twin.choice("ON", "OFF")(mode.strip()) == "ON"
         if numbers:
-            self.segments = between(2, 5000, int)(numbers[0])
+            self.segments = twin.between(2, 5000, int)(numbers[0])
 
     def _sequence(self, _: str) -> str:
         return f"{'ON' if self.sequence else 'OFF'},{self.segments},{self.depth:.1E}"
@@ -171,11 +160,11 @@ class VirtualLeCroy(Instrument):
         name, _, value = (part.strip(" '\"") for part in script.partition("="))
         name = name.lower()
         if name == HORIZONTAL + "samplerate":
-            self.rate = nearest(RATES)(value)
+            self.rate = twin.nearest(RATES)(value)
         elif value in WORDS.get(name.rpartition(".")[2], ()):
             self.properties[name] = value
         else:
-            raise BadCommand
+            raise twin.BadCommand
 
     def _evaluate(self, script: str) -> str:
         name = script.partition("=")[2].strip(" '").lower()
@@ -188,7 +177,7 @@ class VirtualLeCroy(Instrument):
         return "Object doesn't support this property or method"
 
     def _waveform(self, channel: int, part: str) -> bytes:
-        part = str(choice("ALL", "DESC", "TIME", "DAT1")(part or "ALL"))
+        part = str(twin.choice("ALL", "DESC", "TIME", "DAT1")(part or "ALL"))
         held = self.held()
         sweep, adc, count = held.sweep, held.converters[channel], len(held.times)
         order = "<" if self.values["Comm_ORDer"] == "LO" else ">"
@@ -216,7 +205,7 @@ class VirtualLeCroy(Instrument):
         ):
             struct.pack_into(order + layout, head, at, *values)
         parts = {"DESC": bytes(head), "TIME": times.tobytes(), "DAT1": data}
-        return part.encode() + b"," + block(parts.get(part, b"".join(parts.values())), 9)
+        return part.encode() + b"," + twin.block(parts.get(part, b"".join(parts.values())), 9)
 
 
 serve = served("lecroy", VirtualLeCroy)

@@ -4,54 +4,41 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ladderlab.acquisition.virtual.scopes.instrument import (
-    CHANNELS,
-    TRIGGER_CHANNEL,
-    BadCommand,
-    Converter,
-    Instrument,
-    Sweep,
-    between,
-    block,
-    choice,
-    decades,
-    nearest,
-    switch,
-)
+from ladderlab.acquisition.virtual.scopes import instrument as twin
 from ladderlab.acquisition.virtual.scopes.transports import served
 from ladderlab.acquisition.virtual.wiring import Faults
 
-SOURCES = [f"CHANnel{n}" for n in CHANNELS]
+SOURCES = [f"CHANnel{n}" for n in twin.CHANNELS]
 SCREEN_POINTS = 1200
 
 
-class VirtualRigol(Instrument):
+class VirtualRigol(twin.Instrument):
     def __init__(self, faults: Faults, arm_latency: float = 0, model: str = "DS1104Z") -> None:
         super().__init__(faults, f"RIGOL TECHNOLOGIES,{model},VIRTUAL,00.04.05", arm_latency)
         self.small = model.startswith("DS1")
         self.free_running = False
         for header, default, parse in (
-            ("CHANnel<n>:DISPlay", 0, switch),
-            ("CHANnel<n>:SCALe", 1.0, nearest(decades((1, 2, 5), 1e-3, 10))),
-            ("CHANnel<n>:OFFSet", 0.0, between(-20, 20)),
-            ("CHANnel<n>:COUPling", "DC", choice("AC", "DC", "GND")),
-            ("CHANnel<n>:BWLimit", "OFF", choice("OFF", "20M")),
-            ("CHANnel<n>:INVert", 0, switch),
-            ("ACQuire:TYPE", "NORM", choice("NORMal", "AVERages", "PEAK", "HRESolution")),
+            ("CHANnel<n>:DISPlay", 0, twin.switch),
+            ("CHANnel<n>:SCALe", 1.0, twin.nearest(twin.decades((1, 2, 5), 1e-3, 10))),
+            ("CHANnel<n>:OFFSet", 0.0, twin.between(-20, 20)),
+            ("CHANnel<n>:COUPling", "DC", twin.choice("AC", "DC", "GND")),
+            ("CHANnel<n>:BWLimit", "OFF", twin.choice("OFF", "20M")),
+            ("CHANnel<n>:INVert", 0, twin.switch),
+            ("ACQuire:TYPE", "NORM", twin.choice("NORMal", "AVERages", "PEAK", "HRESolution")),
             ("ACQuire:MDEPth", "AUTO", self._depth),
-            ("TIMebase:MODE", "MAIN", choice("MAIN", "XY", "ROLL")),
-            ("TIMebase[:MAIN]:SCALe", 1e-6, nearest(decades((1, 2, 5), 5e-9, 50))),
-            ("TIMebase[:MAIN]:OFFSet", 0.0, between(-500, 500)),
-            ("TRIGger:MODE", "EDGE", choice("EDGE", "PULSe", "RUNT")),
-            ("TRIGger:COUPling", "DC", choice("AC", "DC", "LFReject", "HFReject")),
-            ("TRIGger:EDGe:SOURce", "CHAN1", choice(*SOURCES, "AC")),  # no external input
-            ("TRIGger:EDGe:SLOPe", "POS", choice("POSitive", "NEGative", "RFALl")),
-            ("TRIGger:EDGe:LEVel", 0.0, between(-5, 5)),
-            ("WAVeform:SOURce", "CHAN1", choice(*SOURCES)),
-            ("WAVeform:MODE", "NORM", choice("NORMal", "MAXimum", "RAW")),
-            ("WAVeform:FORMat", "BYTE", choice("BYTE")),
-            ("WAVeform:STARt", 1, between(1, 2e8, int)),
-            ("WAVeform:STOP", SCREEN_POINTS, between(1, 2e8, int)),
+            ("TIMebase:MODE", "MAIN", twin.choice("MAIN", "XY", "ROLL")),
+            ("TIMebase[:MAIN]:SCALe", 1e-6, twin.nearest(twin.decades((1, 2, 5), 5e-9, 50))),
+            ("TIMebase[:MAIN]:OFFSet", 0.0, twin.between(-500, 500)),
+            ("TRIGger:MODE", "EDGE", twin.choice("EDGE", "PULSe", "RUNT")),
+            ("TRIGger:COUPling", "DC", twin.choice("AC", "DC", "LFReject", "HFReject")),
+            ("TRIGger:EDGe:SOURce", "CHAN1", twin.choice(*SOURCES, "AC")),  # no external input
+            ("TRIGger:EDGe:SLOPe", "POS", twin.choice("POSitive", "NEGative", "RFALl")),
+            ("TRIGger:EDGe:LEVel", 0.0, twin.between(-5, 5)),
+            ("WAVeform:SOURce", "CHAN1", twin.choice(*SOURCES)),
+            ("WAVeform:MODE", "NORM", twin.choice("NORMal", "MAXimum", "RAW")),
+            ("WAVeform:FORMat", "BYTE", twin.choice("BYTE")),
+            ("WAVeform:STARt", 1, twin.between(1, 2e8, int)),
+            ("WAVeform:STOP", SCREEN_POINTS, twin.between(1, 2e8, int)),
         ):
             self.setting(header, default, parse)
         self.command("RUN", self._run)
@@ -70,7 +57,7 @@ class VirtualRigol(Instrument):
         return [(header.removeprefix(":"), argument)]
 
     def _sharing(self) -> int:
-        shown = sum(self.values[f"CHANnel{n}:DISPlay"] for n in CHANNELS)
+        shown = sum(self.values[f"CHANnel{n}:DISPlay"] for n in twin.CHANNELS)
         return (1, 1, 2, 4, 4)[int(shown)]
 
     def _depth(self, text: str) -> int:
@@ -78,24 +65,24 @@ class VirtualRigol(Instrument):
         if self.small:
             offered = [depth // self._sharing() for depth in (12e3, 12e4, 12e5, 12e6, 24e6)]
         if not self.free_running or float(text) not in offered:  # it is deaf while stopped
-            raise BadCommand
+            raise twin.BadCommand
         return int(float(text))
 
-    def sweep(self) -> Sweep:
+    def sweep(self) -> twin.Sweep:
         span = self.values["TIMebase[:MAIN]:SCALe"] * (12 if self.small else 10)
         depth = self.values["ACQuire:MDEPth"]
         points = 12_000 if depth == "AUTO" else depth
         rate = min(points / span, (1e9 if self.small else 8e9) / self._sharing())
-        return Sweep(self.values["TIMebase[:MAIN]:OFFSet"] - points / rate / 2, rate, points)
+        return twin.Sweep(self.values["TIMebase[:MAIN]:OFFSet"] - points / rate / 2, rate, points)
 
-    def converter(self, channel: int) -> Converter:
+    def converter(self, channel: int) -> twin.Converter:
         gain = self.values[f"CHANnel{channel}:SCALe"] / 25
         origin = round(self.values[f"CHANnel{channel}:OFFSet"] / gain)
-        return Converter(gain, -(127 + origin) * gain, 0, 255)
+        return twin.Converter(gain, -(127 + origin) * gain, 0, 255)
 
     def trigger_level(self) -> float | None:
         seen = [self.values[f"TRIGger:{key}"] for key in ("MODE", "EDGe:SOURce", "EDGe:SLOPe")]
-        wired = seen == ["EDGE", f"CHAN{TRIGGER_CHANNEL}", "POS"]
+        wired = seen == ["EDGE", f"CHAN{twin.TRIGGER_CHANNEL}", "POS"]
         return self.values["TRIGger:EDGe:LEVel"] if wired else None
 
     def _run(self, _: str) -> None:
@@ -135,8 +122,8 @@ class VirtualRigol(Instrument):
         too_long = self.small and last - first >= 250_000
         if not self._readable() or too_long or not first <= last <= len(codes):
             self.errors.append((-224, "WAVeform:DATA?"))
-            return block(b"", 9)
-        return block(codes[first - 1 : last].astype(np.uint8).tobytes(), 9)
+            return twin.block(b"", 9)
+        return twin.block(codes[first - 1 : last].astype(np.uint8).tobytes(), 9)
 
 
 serve = served("rigol", VirtualRigol)

@@ -5,65 +5,53 @@ from typing import Any
 
 import numpy as np
 
-from ladderlab.acquisition.virtual.scopes.instrument import (
-    CHANNELS,
-    TRIGGER_CHANNEL,
-    BadCommand,
-    Converter,
-    Instrument,
-    Sweep,
-    between,
-    block,
-    choice,
-    decades,
-    nearest,
-)
+from ladderlab.acquisition.virtual.scopes import instrument as twin
 from ladderlab.acquisition.virtual.scopes.transports import served
 from ladderlab.acquisition.virtual.wiring import Faults
 
 DEPTHS = {"10k": 10**4, "100k": 10**5, "1M": 10**6, "10M": 10**7}
-TIME_BASES = decades((1, 2, 5), 2e-10, 1e3)
-SOURCES = [f"C{n}" for n in CHANNELS]
+TIME_BASES = twin.decades((1, 2, 5), 2e-10, 1e3)
+SOURCES = [f"C{n}" for n in twin.CHANNELS]
 PROBE = 10.0  # the descriptor's volts are those behind the probe
 
 
 def spelled(*words: str) -> Any:
     """Answers come in the manual's mixed case."""
-    return lambda text: words[[choice(w)(w) for w in words].index(choice(*words)(text))]
+    return lambda text: words[[twin.choice(w)(w) for w in words].index(twin.choice(*words)(text))]
 
 
-class VirtualSiglent(Instrument):
+class VirtualSiglent(twin.Instrument):
     def __init__(
         self, faults: Faults, arm_latency: float = 0, bits: int = 8, page: int = 1_000_000
     ) -> None:
         super().__init__(faults, "Siglent Technologies,VIRTUAL-SDS2104X,0,1.5.2", arm_latency)
         self.bits, self.page, self.frame = bits, page, 1
-        on_off = choice("ON", "OFF")
+        on_off = twin.choice("ON", "OFF")
         for header, default, parse in (
             ("CHANnel<n>:SWITch", "OFF", on_off),
-            ("CHANnel<n>:SCALe", 1.0, lambda text: float(f"{between(5e-3, 100)(text):.2e}")),
-            ("CHANnel<n>:OFFSet", 0.0, between(-20, 20)),
-            ("CHANnel<n>:COUPling", "DC", choice("DC", "AC", "GND")),
+            ("CHANnel<n>:SCALe", 1.0, lambda text: float(f"{twin.between(5e-3, 100)(text):.2e}")),
+            ("CHANnel<n>:OFFSet", 0.0, twin.between(-20, 20)),
+            ("CHANnel<n>:COUPling", "DC", twin.choice("DC", "AC", "GND")),
             ("CHANnel<n>:IMPedance", "ONEMeg", spelled("ONEMeg", "FIFTy")),
-            ("CHANnel<n>:BWLimit", "FULL", choice("FULL", "20M", "200M")),
+            ("CHANnel<n>:BWLimit", "FULL", twin.choice("FULL", "20M", "200M")),
             ("CHANnel<n>:INVert", "OFF", on_off),
-            ("ACQuire:MODE", "YT", choice("YT", "XY", "ROLL")),
+            ("ACQuire:MODE", "YT", twin.choice("YT", "XY", "ROLL")),
             ("ACQuire:TYPE", "NORMal", spelled("NORMal", "PEAK", "AVERage", "ERES")),
             ("ACQuire:MDEPth", "10M", self._depth),
             ("ACQuire:SEQuence", "OFF", on_off),
-            ("ACQuire:SEQuence:COUNt", 2, lambda text: between(1, self._most(), int)(text)),
-            ("TIMebase:SCALe", 1e-6, nearest(TIME_BASES)),
-            ("TIMebase:DELay", 0.0, between(-1e3, 1e3)),
+            ("ACQuire:SEQuence:COUNt", 2, lambda text: twin.between(1, self._most(), int)(text)),
+            ("TIMebase:SCALe", 1e-6, twin.nearest(TIME_BASES)),
+            ("TIMebase:DELay", 0.0, twin.between(-1e3, 1e3)),
             ("TRIGger:TYPE", "EDGE", spelled("EDGE", "PULSe", "RUNT")),
-            ("TRIGger:EDGE:SOURce", "C1", choice(*SOURCES, "EX", "EX5", "LINE")),
+            ("TRIGger:EDGE:SOURce", "C1", twin.choice(*SOURCES, "EX", "EX5", "LINE")),
             ("TRIGger:EDGE:SLOPe", "RISing", spelled("RISing", "FALLing", "ALTernate")),
             ("TRIGger:EDGE:COUPling", "DC", spelled("DC", "AC", "LFREJect", "HFREJect")),
-            ("TRIGger:EDGE:LEVel", 0.0, between(-4.1, 4.1)),
-            ("WAVeform:SOURce", "C1", choice(*SOURCES)),
-            ("WAVeform:WIDTh", "BYTE", choice("BYTE", "WORD")),
-            ("WAVeform:INTerval", 1, between(1, 1, int)),
-            ("WAVeform:STARt", 0, between(0, 2e8, int)),
-            ("WAVeform:POINt", 0, between(0, 2e8, int)),
+            ("TRIGger:EDGE:LEVel", 0.0, twin.between(-4.1, 4.1)),
+            ("WAVeform:SOURce", "C1", twin.choice(*SOURCES)),
+            ("WAVeform:WIDTh", "BYTE", twin.choice("BYTE", "WORD")),
+            ("WAVeform:INTerval", 1, twin.between(1, 1, int)),
+            ("WAVeform:STARt", 0, twin.between(0, 2e8, int)),
+            ("WAVeform:POINt", 0, twin.between(0, 2e8, int)),
         ):
             self.setting(header, default, parse)
         self.command("TRIGger:MODE", self._mode)
@@ -80,7 +68,7 @@ class VirtualSiglent(Instrument):
     @staticmethod
     def _depth(text: str) -> str:
         if text not in DEPTHS:
-            raise BadCommand
+            raise twin.BadCommand
         return text
 
     def _most(self) -> int:
@@ -90,29 +78,31 @@ class VirtualSiglent(Instrument):
         count = min(self.values["ACQuire:SEQuence:COUNt"], self._most())
         return int(count) if self.values["ACQuire:SEQuence"] == "ON" else 1
 
-    def sweep(self) -> Sweep:
+    def sweep(self) -> twin.Sweep:
         span = 10 * self.values["TIMebase:SCALe"]
         rate = min(1e9, DEPTHS[self.values["ACQuire:MDEPth"]] / span)
-        return Sweep(self.values["TIMebase:DELay"] - span / 2, rate, max(1, round(span * rate)))
+        return twin.Sweep(
+            self.values["TIMebase:DELay"] - span / 2, rate, max(1, round(span * rate))
+        )
 
-    def converter(self, channel: int) -> Converter:
+    def converter(self, channel: int) -> twin.Converter:
         half = 1 << self.bits - 1
         gain = self.values[f"CHANnel{channel}:SCALe"] / (30 * half / 128)
-        return Converter(gain, -self.values[f"CHANnel{channel}:OFFSet"], -half, half - 1)
+        return twin.Converter(gain, -self.values[f"CHANnel{channel}:OFFSet"], -half, half - 1)
 
     def trigger_level(self) -> float | None:
-        wired = self.values["TRIGger:EDGE:SOURce"] in (f"C{TRIGGER_CHANNEL}", "EX5")
+        wired = self.values["TRIGger:EDGE:SOURce"] in (f"C{twin.TRIGGER_CHANNEL}", "EX5")
         edge = self.values["TRIGger:TYPE"], self.values["TRIGger:EDGE:SLOPe"]
         return self.values["TRIGger:EDGE:LEVel"] if wired and edge == ("EDGE", "RISing") else None
 
     def _mode(self, text: str) -> None:
-        (self.start if choice("SINGle", "FTRIG")(text) == "SING" else self.force)()
+        (self.start if twin.choice("SINGle", "FTRIG")(text) == "SING" else self.force)()
 
     def _status(self, _: str) -> str:
         return "Ready" if self.armed() else "Arm" if self.running else "Stop"
 
     def _select(self, text: str) -> None:
-        self.frame = between(1, 1e5, int)(text.split(",")[0])
+        self.frame = twin.between(1, 1e5, int)(text.split(",")[0])
 
     def _selected(self) -> tuple[int, int]:
         return int(self.values["WAVeform:SOURce"][1]), min(self.frame, len(self.held().times)) - 1
@@ -133,22 +123,22 @@ class VirtualSiglent(Instrument):
             (132, "2i4x2i", self.values["WAVeform:STARt"], 1, 1, len(held.times)),
             (156, "3f", adc.gain * per_division / PROBE, -adc.zero / PROBE, stated),
             (172, "2hfd", self.bits, frame + 1, 1 / sweep.rate, sweep.start + span / 2),
-            (324, "h2xf", TIME_BASES.index(nearest(TIME_BASES)(str(span / 10))), PROBE),
+            (324, "h2xf", TIME_BASES.index(twin.nearest(TIME_BASES)(str(span / 10))), PROBE),
         ):
             struct.pack_into("<" + layout, head, at, *values)
         if held.slots > 1:
             minutes, second = divmod(held.times[frame] + 59, 60)
             hours, minute = divmod(int(minutes), 60)
             head += struct.pack("<d4Bh2x", second, minute, hours % 24, 1, 1, 2020)
-        return block(bytes(head), 9)
+        return twin.block(bytes(head), 9)
 
     def _data(self, _: str) -> bytes:
         start, most = self.values["WAVeform:STARt"], self.values["WAVeform:POINt"] or self.page
         codes = self.held().codes(*self._selected())[start : start + min(most, self.page)]
         codes = codes << 16 - self.bits
         if self.values["WAVeform:WIDTh"] == "WORD":
-            return block(codes.astype("<i2").tobytes(), 9) + b"\n"
-        return block((codes >> 8).astype(np.int8).tobytes(), 9) + b"\n"
+            return twin.block(codes.astype("<i2").tobytes(), 9) + b"\n"
+        return twin.block((codes >> 8).astype(np.int8).tobytes(), 9) + b"\n"
 
 
 serve = served("siglent", VirtualSiglent)

@@ -5,73 +5,60 @@ from functools import partial
 
 import numpy as np
 
-from ladderlab.acquisition.virtual.scopes.instrument import (
-    CHANNELS,
-    TRIGGER_CHANNEL,
-    BadCommand,
-    Converter,
-    Instrument,
-    Sweep,
-    between,
-    block,
-    choice,
-    decades,
-    nearest,
-    switch,
-)
+from ladderlab.acquisition.virtual.scopes import instrument as twin
 from ladderlab.acquisition.virtual.scopes.transports import served
 from ladderlab.acquisition.virtual.wiring import Faults
 
-RATES = decades((1.25, 2.5, 3.125, 6.25), 1e1, 6.25e9)
-SOURCES = [f"CH{n}" for n in CHANNELS]
+RATES = twin.decades((1.25, 2.5, 3.125, 6.25), 1e1, 6.25e9)
+SOURCES = [f"CH{n}" for n in twin.CHANNELS]
 FRAME = "HORizontal:FASTframe:"
 EPOCH = datetime(2020, 1, 1, 23, 59, 59)  # so that sequences cross midnight
 PREAMBLE = "NR_Pt", "XINcr", "XZEro", "PT_Off", "YMUlt", "YOFf", "YZEro"
 
 
-class VirtualTektronix(Instrument):
+class VirtualTektronix(twin.Instrument):
     any_length = True
 
     def __init__(self, faults: Faults, arm_latency: float = 0, memory: int = 31_250_000) -> None:
         super().__init__(faults, "TEKTRONIX,VIRTUAL-MSO54,0,CF:91.1CT FV:2.0", arm_latency)
         self.depth = memory
-        words = partial(choice, long=True)
+        words = partial(twin.choice, long=True)
         for header, default, parse in (
-            ("HEADer", 1, switch),
-            ("VERBose", 1, switch),
-            ("DISplay:GLObal:CH<n>:STATE", 0, switch),
-            ("CH<n>:SCAle", 0.1, between(5e-4, 10)),
-            ("CH<n>:OFFSet", 0.0, between(-10, 10)),
-            ("CH<n>:POSition", 0.0, between(-5, 5)),
+            ("HEADer", 1, twin.switch),
+            ("VERBose", 1, twin.switch),
+            ("DISplay:GLObal:CH<n>:STATE", 0, twin.switch),
+            ("CH<n>:SCAle", 0.1, twin.between(5e-4, 10)),
+            ("CH<n>:OFFSet", 0.0, twin.between(-10, 10)),
+            ("CH<n>:POSition", 0.0, twin.between(-5, 5)),
             ("CH<n>:COUPling", "DC", words("AC", "DC")),
-            ("CH<n>:TERmination", 1e6, nearest((50.0, 1e6))),
+            ("CH<n>:TERmination", 1e6, twin.nearest((50.0, 1e6))),
             ("CH<n>:BANdwidth", 1e9, self._bandwidth),
             ("ACQuire:MODe", "SAMPLE", words("SAMple", "PEAKdetect", "HIRes", "AVErage")),
             ("ACQuire:STOPAfter", "RUNSTOP", words("RUNSTop", "SEQuence")),
-            ("ACQuire:SEQuence:NUMSEQuence", 1, between(1, 1e6, int)),
-            ("ACQuire:FASTAcq:STATE", 0, switch),
+            ("ACQuire:SEQuence:NUMSEQuence", 1, twin.between(1, 1e6, int)),
+            ("ACQuire:FASTAcq:STATE", 0, twin.switch),
             ("HORizontal:MODe", "AUTO", words("AUTO", "MANual")),
-            ("HORizontal:MODe:SAMPLERate", 6.25e9, nearest(RATES)),
-            ("HORizontal:MODe:RECOrdlength", 1250, between(1000, memory, int)),
-            ("HORizontal:POSition", 50.0, lambda text: float(round(between(0, 100)(text)))),
-            ("HORizontal:DELay:MODe", 0, switch),
-            (FRAME + "STATE", 0, switch),
-            (FRAME + "COUNt", 2, lambda text: between(1, self._most_frames(), int)(text)),
-            (FRAME + "SUMFrame:STATE", 0, switch),
+            ("HORizontal:MODe:SAMPLERate", 6.25e9, twin.nearest(RATES)),
+            ("HORizontal:MODe:RECOrdlength", 1250, twin.between(1000, memory, int)),
+            ("HORizontal:POSition", 50.0, lambda text: float(round(twin.between(0, 100)(text)))),
+            ("HORizontal:DELay:MODe", 0, twin.switch),
+            (FRAME + "STATE", 0, twin.switch),
+            (FRAME + "COUNt", 2, lambda text: twin.between(1, self._most_frames(), int)(text)),
+            (FRAME + "SUMFrame:STATE", 0, twin.switch),
             ("TRIGger:A:TYPe", "EDGE", words("EDGE", "WIDth", "RUNT")),
             ("TRIGger:A:MODe", "AUTO", words("AUTO", "NORMal")),
             ("TRIGger:A:EDGE:SOUrce", "CH1", words(*SOURCES, "AUXiliary", "LINE")),
             ("TRIGger:A:EDGE:SLOpe", "RISE", words("RISe", "FALL", "EITher")),
             ("TRIGger:A:EDGE:COUPling", "DC", words("DC", "HFRej", "LFRej", "NOISErej")),
-            ("TRIGger:A:LEVel:CH<n>", 0.0, between(-5, 5)),
-            ("TRIGger:AUXLevel", 0.0, between(-5, 5)),
+            ("TRIGger:A:LEVel:CH<n>", 0.0, twin.between(-5, 5)),
+            ("TRIGger:AUXLevel", 0.0, twin.between(-5, 5)),
             ("DATa:SOUrce", "CH1", words(*SOURCES)),
             ("DATa:ENCdg", "RIBINARY", words("RIBinary", "SRIbinary")),
-            ("DATa:WIDth", 1, between(1, 2, int)),
-            ("DATa:STARt", 1, between(1, 2**31, int)),
-            ("DATa:STOP", 1250, between(1, 2**31, int)),
-            ("DATa:FRAMESTARt", 1, between(1, 2**31, int)),
-            ("DATa:FRAMESTOP", 1, between(1, 2**31, int)),
+            ("DATa:WIDth", 1, twin.between(1, 2, int)),
+            ("DATa:STARt", 1, twin.between(1, 2**31, int)),
+            ("DATa:STOP", 1250, twin.between(1, 2**31, int)),
+            ("DATa:FRAMESTARt", 1, twin.between(1, 2**31, int)),
+            ("DATa:FRAMESTOP", 1, twin.between(1, 2**31, int)),
         ):
             self.setting(header, default, parse)
         self.command("ACQuire:STATE", self._run)
@@ -95,7 +82,7 @@ class VirtualTektronix(Instrument):
     @staticmethod
     def _bandwidth(text: str) -> float:
         return float(
-            nearest((20e6, 250e6, 1e9))("1e9" if text.upper() in ("FUL", "FULL") else text)
+            twin.nearest((20e6, 250e6, 1e9))("1e9" if text.upper() in ("FUL", "FULL") else text)
         )
 
     def _most_frames(self) -> int:
@@ -105,36 +92,38 @@ class VirtualTektronix(Instrument):
         frames = min(self.values[FRAME + "COUNt"], self._most_frames())
         return int(frames) if self.values[FRAME + "STATE"] else 1
 
-    def sweep(self) -> Sweep:
+    def sweep(self) -> twin.Sweep:
         rate, points = 6.25e9, 1250
         if self.values["HORizontal:MODe"] == "MANUAL":
             rate = self.values["HORizontal:MODe:SAMPLERate"]
             points = self.values["HORizontal:MODe:RECOrdlength"]
-        return Sweep(-round(points * self.values["HORizontal:POSition"] / 100) / rate, rate, points)
+        return twin.Sweep(
+            -round(points * self.values["HORizontal:POSition"] / 100) / rate, rate, points
+        )
 
-    def converter(self, channel: int) -> Converter:
+    def converter(self, channel: int) -> twin.Converter:
         scale = self.values[f"CH{channel}:SCAle"]
         zero = self.values[f"CH{channel}:OFFSet"] - scale * self.values[f"CH{channel}:POSition"]
-        return Converter(scale / 400, zero, -2048, 2047)
+        return twin.Converter(scale / 400, zero, -2048, 2047)
 
     def trigger_level(self) -> float | None:
         if (self.values["TRIGger:A:TYPe"], self.values["TRIGger:A:EDGE:SLOpe"]) != ("EDGE", "RISE"):
             return None
         levels = {
-            f"CH{TRIGGER_CHANNEL}": self.values[f"TRIGger:A:LEVel:CH{TRIGGER_CHANNEL}"],
+            f"CH{twin.TRIGGER_CHANNEL}": self.values[f"TRIGger:A:LEVel:CH{twin.TRIGGER_CHANNEL}"],
             "AUXILIARY": self.values["TRIGger:AUXLevel"],
         }
         return levels.get(self.values["TRIGger:A:EDGE:SOUrce"])
 
     def _run(self, text: str) -> None:
-        if choice("ON", "RUN", "1", "OFF", "STOP", "0")(text) in ("ON", "RUN", "1"):
+        if twin.choice("ON", "RUN", "1", "OFF", "STOP", "0")(text) in ("ON", "RUN", "1"):
             self.triggered = False
             self.start()
         else:
             self.stop()
 
     def _force(self, text: str) -> None:
-        choice("FORCe", long=True)(text)
+        twin.choice("FORCe", long=True)(text)
         self.force()
 
     def _state(self, _: str) -> str:
@@ -144,7 +133,7 @@ class VirtualTektronix(Instrument):
     def _selected(self) -> tuple[int, range]:
         channel, points = int(self.values["DATa:SOUrce"][-1]), self.held().sweep.points
         if not self.values[f"DISplay:GLObal:CH{channel}:STATE"]:
-            raise BadCommand
+            raise twin.BadCommand
         return channel, range(self.values["DATa:STARt"] - 1, min(self.values["DATa:STOP"], points))
 
     def _preamble(self, index: int, _: str) -> str:
@@ -165,7 +154,7 @@ class VirtualTektronix(Instrument):
         else:
             order = "<" if self.values["DATa:ENCdg"] == "SRIBINARY" else ">"
             data = (codes << 4).astype(order + "i2").tobytes()
-        return block(data, len(str(len(data))))
+        return twin.block(data, len(str(len(data))))
 
     def _stamps(self, _: str) -> str:
         times = (EPOCH + timedelta(seconds=time) for time in self.held().times)
