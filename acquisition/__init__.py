@@ -1,1 +1,6 @@
-"""The bench: boards, scopes, probe stages, and their virtual twins."""
+"""Recording traces on a bench.
+
+`config` describes a bench, `bench` connects its instruments, `source` records with retries, and
+`activity` checks the signal. The drivers are in `boards`, `scopes` and `stages`. `virtual` holds
+their twins, which simulate the hardware, and `doctor` finds faults.
+"""

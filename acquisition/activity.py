@@ -1,7 +1,7 @@
-"""Whether records show the computation, and all of it. Without that, no leak would be found.
+"""The signal check: do the records show the whole computation? If not, a leak would be missed.
 
-Pilots are runs of two inputs: one in the even rows, the other in the odd ones. No class is known
-here, and every likeness is a correlation, so that no record is judged by its amplitude.
+Pilots are reference runs of two inputs, one in the even rows and the other in the odd rows.
+The check never sees a trace's class. It compares records by correlation, never by amplitude.
 """
 
 import math
@@ -19,10 +19,10 @@ from ladderlab.tracesets.samplemap import IDLE, MARGIN, SampleMap
 Floats = NDArray[np.floating[Any]]
 
 _CLEAR = 5.0  # standard errors
-_AGREED = 7.0  # of `_agreement`, whose tail is at worst (χ²₁ − 1) / √2: p = 0.001
-_SCALES = (0, 1, 4, 8, 32, 128)  # cycles in a block, or 0 for a sample. Long ones outlast jitter.
+_AGREED = 7.0  # threshold for `_agreement`, whose tail is at worst (χ²₁ − 1) / √2: p = 0.001
+_SCALES = (0, 1, 4, 8, 32, 128)  # cycles per block; 0 is one sample. Long blocks absorb jitter.
 _FEWEST_BLOCKS, _MOST_BLOCKS, _MATCHED_BLOCKS = 16, 2048, 512
-_JITTER_CYCLES, _JITTER_BLOCKS, _DRIFT = 32, 4, 0.02  # what a sound record may be off by
+_JITTER_CYCLES, _JITTER_BLOCKS, _DRIFT = 32, 4, 0.02  # timing errors allowed in a good record
 _MOST_LAG, _MOST_POOLED = 32, 256  # blocks, records
 ADVICE = "check the probe, its place and its amplifier, and the scope's channel and range"
 
@@ -32,7 +32,7 @@ class StillComputing(InputError):
 
 
 class BlockView(NamedTuple):
-    """The level or the swing of blocks inside the window. A probe may show either one alone."""
+    """The mean or deviation (`swing`) of each block of the window. A probe may show only one."""
 
     start: int
     length: int  # blocks
@@ -47,7 +47,7 @@ class BlockView(NamedTuple):
 
 
 def _window(sample_map: SampleMap) -> tuple[int, int]:
-    """The samples that are the window's even if it is shorter, and so hold no trigger edge."""
+    """The range of samples that lies inside the window even if the board runs fast."""
     spans = sample_map.spans
     start = next(span.start for span in spans if span.region not in (IDLE, MARGIN))
     end = spans[-1].start
@@ -61,7 +61,8 @@ def views_of(sample_map: SampleMap) -> list[BlockView]:
         block = max(1, round(cycles * sample_map.spans[1].start / IDLE_CYCLES))
         count = min((end - start) // block, _MOST_BLOCKS)
         if count >= _FEWEST_BLOCKS or not cycles:
-            views += [BlockView(start, count, block, cycles, s) for s in (False, True)[:block]]
+            swings = (False, True) if block > 1 else (False,)  # one sample has no deviation
+            views += [BlockView(start, count, block, cycles, swing) for swing in swings]
     return views
 
 
@@ -71,7 +72,7 @@ def _unit(rows: Floats) -> Floats:
 
 
 def _fine(profiles: Floats) -> Floats:
-    """Without trends and spikes, which the trigger's line gives as well."""
+    """The fine structure of each row. Trends and spikes go, as the trigger can cause those too."""
     rest = profiles - savgol_filter(profiles, 15, 2, mode="nearest")
     if rest.shape[1] > 28:
         rest[:, :7] = rest[:, -7:] = 0  # the fit is one-sided there
@@ -80,19 +81,19 @@ def _fine(profiles: Floats) -> Floats:
 
 
 def _agreement(rows: Floats) -> float:
-    """The rows' products in pairs, summed, over that sum's deviation if their signs were random."""
+    """A z-score of how alike the rows are: their summed dot products, against random signs."""
     products = np.triu(rows @ rows.T, 1)
     return float(products.sum() / max(np.linalg.norm(products), 1e-12))
 
 
 def inputs_differ(pilots: list[Floats]) -> bool:
-    """The positive control: in some view, the two inputs differ, and alike in each pair of runs."""
+    """The positive control: in some view, each pair of pilots shows the same difference."""
     differences = (view[::2] - view[1::2] for view in pilots)
     return any(_agreement(_unit(d - d.mean(axis=1, keepdims=True))) > _AGREED for d in differences)
 
 
 class _Template:
-    """A fine structure, under each jitter and drift that a sound record may have."""
+    """Copies of a fine structure, shifted and stretched by each allowed jitter and drift."""
 
     def __init__(self, view: BlockView, shape: Floats, reach: int) -> None:
         self._shape = shape = _unit(shape[:_MATCHED_BLOCKS])
@@ -105,7 +106,7 @@ class _Template:
         self._bank = _unit(np.interp(places, at, shape, 0, 0)).astype(np.float32)
 
     def match(self, fine: Floats) -> Floats:
-        """Each row's best correlation, or 0 if it fits better at a time where it should not be."""
+        """Each row's best correlation, or 0 if it fits better at a shift that is not allowed."""
         size, reach = len(self._shape), self._reach
         fine = _unit(fine[:, :size])
         best = (fine @ self._bank.T).max(axis=1)
@@ -115,7 +116,7 @@ class _Template:
 
 
 class Likeness:
-    """Tells single records that hold the computation where it should be from all others."""
+    """Checks that a single record shows the computation at the right time."""
 
     def __init__(self, view: BlockView, pilots: Floats) -> None:
         fine, self._view = _fine(pilots), view
@@ -128,7 +129,7 @@ class Likeness:
             self.clarity = 0.0
             return
         self._reach = reach
-        # Each input against the other, so that only what does not depend on the data counts.
+        # Match each input against the other's template, so that only their common part counts.
         others = [_Template(view, aligned[i::2].mean(axis=0), reach) for i in (1, 0)]
         scores = np.concatenate([others[i].match(fine[i::2]) for i in (0, 1)])
         size = min(view.length, _MATCHED_BLOCKS)
@@ -147,13 +148,13 @@ class Likeness:
         return held
 
     def admit(self, record: NDArray[Any]) -> None:
-        """From now on, records like this one hold the computation too."""
+        """Accept records that look like this one from now on."""
         shape = _fine(self._view.of(record[None]))[0]
         self._others.append(_Template(self._view, shape, self._reach))
 
 
 class PooledLikeness:
-    """For records that are too noisy alone: whether the latest ones together hold it."""
+    """Checks that the latest records together show the computation, if each alone is too noisy."""
 
     def __init__(self, view: BlockView, pilots: Floats) -> None:
         fine, self._view = _fine(pilots), view
@@ -171,7 +172,7 @@ class PooledLikeness:
 
 
 def likeness_of(views: list[BlockView], pilots: list[Floats]) -> Likeness | PooledLikeness:
-    """In the clearest view, and of single records if the pilots show that it can be."""
+    """The check in the clearest view. It takes single records if the pilots are clear enough."""
     pairs = list(zip(views, pilots, strict=True))
     singles = [Likeness(view, rows) for view, rows in pairs if view.cycles >= 4]
     if clear := [single for single in singles if single.clarity >= _CLEAR]:
@@ -198,7 +199,7 @@ def _clarity(differences: Floats) -> Floats:
 
 
 def check_ending(parts: Floats) -> None:
-    """Refuse `stretches` whose end is unlike the idle gap, and like the window."""
+    """Refuse records whose end looks like the window, not the idle gap. Takes their `stretches`."""
     gap, blocks, end = parts[..., 0], parts[..., 1:-1], parts[..., -1]
     window, ending = blocks.mean(axis=2) - gap, end - gap
     clarity = _clarity(window)
@@ -206,7 +207,7 @@ def check_ending(parts: Floats) -> None:
     feature = 0 if rings and clarity[0] >= _CLEAR else int(clarity.argmax())
     if min(clarity[feature], _clarity(ending)[feature]) < _CLEAR:
         return
-    calmer = blocks[:, 1, blocks[:, 1].mean(axis=0).argmin()] - end[:, 1]  # than any of the window
+    calmer = blocks[:, 1, blocks[:, 1].mean(axis=0).argmin()] - end[:, 1]  # than the calmest block
     if rings and calmer.mean() > 0 and _clarity(calmer) >= _CLEAR:
         return
     if ending[:, feature].mean() / window[:, feature].mean() > 0.5:
@@ -217,7 +218,7 @@ def check_ending(parts: Floats) -> None:
 
 
 def check_signal(traces: NDArray[Any], sample_map: SampleMap) -> None:
-    """A quick look at a few records of any inputs: a common fine structure, and an idle end."""
+    """Check that a few records, of any inputs, share a fine structure and end idle."""
     needed = min(_AGREED, len(traces) / 2)  # n rows agree by under n / √2
     if all(_agreement(_fine(view.of(traces))) < needed for view in views_of(sample_map)):
         raise InputError(f"these {len(traces)} records show nothing of the computation: {ADVICE}")

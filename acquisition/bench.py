@@ -34,7 +34,7 @@ class Bench:
 
     def __init__(self, config: BenchConfig) -> None:
         self.config = config
-        self.user: object = None  # whose settings the scope and the board hold
+        self.user: object = None  # the source that last set up the scope and the board
         self.seen: dict[int, None] = {}  # checksums of the latest records, oldest first
         self._stack = ExitStack()
         self._scope: Scope | None = None
@@ -72,14 +72,14 @@ class Bench:
                 scope.close()
 
     def drop_scope(self) -> None:
-        """The scope's next use connects anew. A ChipWhisperer does that by itself."""
+        """Make the scope reconnect on its next use. A ChipWhisperer reconnects by itself."""
         self.user = None
         if self.config.scope["driver"] != CHIPWHISPERER:
             self._close_scope()
 
     @property
     def stage_config(self) -> StageConfig | None:
-        """How to reach the stage. A virtual probe leaves the hot spot once this is asked for."""
+        """How to reach the stage. A virtual probe is on the hot spot until this is first read."""
         return self.virtual.stage_config if self.virtual else self.config.stage
 
     def board_for(self, cpu: str) -> Board:
@@ -148,7 +148,7 @@ class Bench:
                 port = ChipWhispererPort(self._chipwhisperer(board), baud)
             else:
                 if self.scope_clocks(board):
-                    _ = self.scope  # which is the board's clock
+                    _ = self.scope  # connect it first, since it supplies the board's clock
                 # The K64F's DAPLink probe resets its target on a serial break.
                 reset = config.reset or ("break" if board.name == "frdm-k64f" else "none")
                 port = SerialPort(str(config.port), baud, reset)
@@ -156,7 +156,7 @@ class Bench:
         return port
 
     def _chipwhisperer(self, board: Board | FpgaBoard) -> CaptureDevice:
-        """The scope, if that is one, or else one that only serves the board."""
+        """The ChipWhisperer that serves the board: the bench's scope, or else a separate device."""
         if self.config.scope["driver"] == CHIPWHISPERER:
             return cast(ChipWhisperer, self.scope).device
         device = CaptureDevice(self.config.board.serial_number, board.clock_hz)
@@ -167,8 +167,8 @@ class Bench:
     def client(self) -> Client:
         return Client(self.port.stream, self.config.board.timeout)
 
-    def _objection(self, image: BoardImage) -> TargetError | None:
-        objection = None
+    def _verify_error(self, image: BoardImage) -> TargetError | None:
+        failure = None
         for attempt in range(3):
             try:
                 if attempt == 2 and not self.port.reset():
@@ -177,10 +177,10 @@ class Bench:
             except WrongFirmware as error:
                 return error
             except LinkError as error:
-                objection = error
+                failure = error
             else:
                 return None
-        return objection
+        return failure
 
     def install(self, image: BoardImage, note: Callable[[str], None] = lambda text: None) -> None:
         """Make sure that the board runs `image`: flash it if need be, or say how to."""
@@ -189,16 +189,16 @@ class Bench:
         self._image = self.user = None
         if self.virtual:
             self.virtual.board.flash(image)
-        objection = self._objection(image)
-        if objection and self.config.board.flash and self.port.flash(image):
+        failure = self._verify_error(image)
+        if failure and self.config.board.flash and self.port.flash(image):
             note(f"Flashed {image.scheme.name} to the {image.board.name}")
-            objection = self._objection(image)
-        if objection:
+            failure = self._verify_error(image)
+        if failure:
             scheme, board = image.scheme.name, image.board
             folder = f"build/{scheme}-{board.name}"
             flash = board.flash_command.format(hex=f"{folder}/{scheme}-{board.name}.hex")
             raise TargetError(
-                f"{objection}. To flash it:\n"
+                f"{failure}. To flash it:\n"
                 f"  ladderlab build {scheme} --board {board.name} --out {folder}\n  {flash}"
             )
         self._image = image

@@ -13,7 +13,7 @@ from ladderlab.targets.fpga.boards.catalogue import FPGA_BOARDS, FpgaBoard
 
 CHIPWHISPERER, USB = "chipwhisperer", "usb"  # ports
 BAUD_TOLERANCE = 0.03  # by which the two ends of a UART may differ
-# The keys that say where an instrument is. A virtual bench sets them, and so reaches no other.
+# The keys that locate an instrument. A virtual bench replaces them, so it reaches only its twins.
 ADDRESS_KEYS = ("address", "visa_library", "serial_number", "port")
 
 Rate = Annotated[float, Field(ge=0, le=1)]
@@ -35,7 +35,7 @@ class BoardConfig(_Table):
     """The [board] table. Only a virtual bench may leave out the name and the port."""
 
     name: str | None = None
-    port: Annotated[str, Field(min_length=1)] | None = None  # or one of pyserial's
+    port: Annotated[str, Field(min_length=1)] | None = None  # "chipwhisperer", "usb" or serial
     baud: Annotated[int, Field(ge=300, le=10**7)] | None = None
     reset: Reset | None = None
     flash: bool = True

@@ -1,11 +1,11 @@
-"""Waiting for an instrument that can only be asked."""
+"""Waiting for an instrument that has to be polled."""
 
 import time
 from collections.abc import Callable
 
 
 def until(condition: Callable[[], object], timeout: float) -> bool:
-    """Poll, late by 5% at most. The last poll follows the time limit, however slow the host."""
+    """Whether `condition` came true in time. Polls once more after the limit, for a slow host."""
     start = time.monotonic()
     while True:
         waited = time.monotonic() - start
@@ -13,4 +13,4 @@ def until(condition: Callable[[], object], timeout: float) -> bool:
             return True
         if waited >= timeout:
             return False
-        time.sleep(min(max(waited / 20, 1e-4), 0.005))
+        time.sleep(min(max(waited / 20, 1e-4), 0.005))  # adds about 5% to the wait at most

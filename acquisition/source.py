@@ -1,7 +1,7 @@
 """A bench as a TraceSource: arm, run, fetch, and try again when any of it fails.
 
 A run is repeated with the same inputs and randomness, so a fault never changes which inputs a
-class gets. Nothing is repeated for its amplitude. Classes are unknown here.
+class gets. This module never sees a trace's class, and never repeats a run for its amplitude.
 """
 
 import math
@@ -39,11 +39,11 @@ from ladderlab.tracesets.source import FAULTS, Inputs, Recording, Rows, TileSink
 
 BATCH_SECONDS = 2.0  # of modelled time: about what a crash can lose
 BATCH_BYTES = 1 << 26
-_REMEMBERED = 4096  # records, to know one that comes again
+_REMEMBERED = 4096  # records whose checksums are kept, to detect a stale one
 _PAUSE = 0.5  # seconds between tries of a cable that is out
 _LEAST_IDLE_SAMPLES = 8
 _PILOT_ROUND, _MOST_PILOTS, _PILOT_SECONDS = 32, 1024, 120.0
-# Faults that spoil a run each time and a pilot never have a chance of (p (1 − p))¹⁰ < 10⁻⁶.
+# The chance that a fault of rate p hits ten repeats and no pilot between is (p (1 − p))¹⁰ < 10⁻⁶.
 _TURNS = 10
 _UNLIKE = (
     "the records no longer hold the computation where it should be: "
@@ -52,11 +52,11 @@ _UNLIKE = (
 
 
 class DeadRecord(ScopeFault):
-    """A record ends in one value, as a scope pads what it did not acquire."""
+    """A record ends in a constant value, as when a scope pads samples that it did not acquire."""
 
 
 class WrongOutput(TargetError):
-    """The output does not even have the right length."""
+    """The board's output has the wrong length."""
 
 
 _KINDS = (
@@ -78,13 +78,13 @@ class BoardDriver(Protocol):
     margin: float  # by which the real window's length may differ from the modelled one
     slowness: float
     provenance: Mapping[str, Any]
-    reset_hint: str  # what would let `reset` succeed
+    reset_hint: str  # advice for the user when `reset` returns False
 
     def synchronize(self) -> None:
         """Raises Silence unless the board answers."""
 
     def reset(self) -> bool:
-        """Restart the board. False if nothing here can."""
+        """Restart the board. Returns False if this driver cannot."""
 
     def verify(self) -> None: ...
 
@@ -152,7 +152,7 @@ class BenchSource:
 
     @cached_property
     def sample_map(self) -> SampleMap:
-        """Approximate: modelled cycles, stretched by the sample rate."""
+        """An approximate map: the modelled cycles, stretched by the sample rate."""
         return self.operation.sample_map(self.format.samples, self.samples_per_cycle)
 
     def _fitted(self, margin: float) -> Setup:
@@ -190,7 +190,10 @@ class BenchSource:
         return isinstance(self._likeness, activity.Likeness)
 
     def _control(self, stop: Event) -> tuple[bool, list[activity.Floats], activity.Floats]:
-        """Pilots, until their inputs differ or the time is up: whether, each view, `stretches`."""
+        """Record pilots until their two inputs can be told apart, or a limit is reached.
+
+        Returns whether they can, the pilots in each view, and their `stretches`.
+        """
         views, rng = activity.views_of(self.sample_map), Random(0)
         deadline, taken, look = monotonic() + _PILOT_SECONDS, 0, _PILOT_ROUND
         pairs, pieces = max(1, min(self.batch_size, _PILOT_ROUND) // 2), []
@@ -212,7 +215,7 @@ class BenchSource:
     def record(self, inputs: Inputs, stop: Event) -> Recording:
         runs = [run_of(inputs, row) for row in range(len(inputs))]
         recording, pooled = self._record(runs, stop, inputs.first), self._likeness
-        # Pilots have the last word: the batch's own data may be what makes it unlike them.
+        # A batch may look unusual because of its inputs, so fail only if new pilots fail too.
         if isinstance(pooled, activity.PooledLikeness) and not (
             pooled.shown_after(recording.traces) or self._control(stop)[0]
         ):
@@ -306,13 +309,14 @@ class BenchSource:
     def _holding(
         self, runs: list[Run], counts: NDArray[np.int64], stop: Event
     ) -> tuple[NDArray[Any], Rows]:
-        """An arming whose records hold the computation, as far as single ones can show that."""
+        """Record the runs, and check each for the computation if the signal is clear enough."""
         taken, likeness = self._arming(runs, stop), self._likeness
         if not isinstance(likeness, activity.Likeness) or likeness.holds(taken[0]).all():
             return taken
         if len(runs) > 1:
             raise MissedTrigger(_UNLIKE)
-        # The bench or the data? A fault would strike pilots too, or spare a repeat.
+        # Some inputs give an unusual record every time. If the pilots between the repeats look
+        # normal, the bench is sound and the record is kept.
         for turn in range(1, _TURNS + 1):
             if not likeness.holds(self._arming(self._controls[:1], stop)[0])[0]:
                 raise MissedTrigger(_UNLIKE)
@@ -334,7 +338,7 @@ class BenchSource:
             if len(output) != self.timing.output_size:
                 raise WrongOutput(f"the board's output has {len(output)} bytes")
             outputs += output
-        # The tail outlasts the record, so only the scope's own work is left to wait for.
+        # The board's idle tail outlasts the record, so only the scope's processing remains.
         scope.wait(self.bench.config.board.timeout + 2 * self._request.after)
         records = scope.fetch()
         if records.shape != (len(runs), self.setup.format.samples):
@@ -344,14 +348,14 @@ class BenchSource:
         return records, np.frombuffer(outputs, np.uint8).reshape(len(runs), -1)
 
     def _vet(self, records: NDArray[Any]) -> None:
-        """Refuse records that are no measurement of this arming, whatever the driver thought."""
+        """Refuse flat records and repeated ones, even if the scope's driver accepted them."""
         seen, repeated, dead = self.bench.seen, False, False
-        # From inside the window on: an idle stretch alone may well be flat.
+        # Start in the middle of the window, since the idle tail alone may be flat.
         ending = math.floor(self.timing.pulse * self.samples_per_cycle / 2)
         for record in records:
             low, high = record[ending:].min(), record[ending:].max()
             if low == high:
-                dead |= low not in self.format.rails  # one that is all clipped is kept
+                dead |= low not in self.format.rails  # a record that is flat from clipping is kept
                 continue
             checksum = crc32(np.ascontiguousarray(record).data)
             repeated |= checksum in seen

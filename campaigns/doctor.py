@@ -38,7 +38,7 @@ _NO_CLOCK = Diagnosis("board", "skipped", "its clock comes from the ChipWhispere
 def examine(
     bench: BenchConfig | None = None, campaign: Campaign | None = None
 ) -> Iterator[Diagnosis]:
-    """Each finding as it is made. With `campaign`, the board must run its image and window."""
+    """Yield each check's result. With `campaign`, the board must run its image and window."""
     yield from (_compiler(), _cache(), *_extras())
     if bench is None:
         yield from _devices()
@@ -156,7 +156,7 @@ def _board(
         plan = _plan(campaign)
         return plan, build_for_board(plan.scheme, board)
 
-    if bench.virtual and bench.virtual.board.emulated is None:  # a twin is new each time
+    if bench.virtual and bench.virtual.board.emulated is None:  # a virtual board starts blank
         bench.virtual.board.flash(prepared(campaign or _trial("x25519", board))[1])
     if bench.scope_clocks(board) and not scope_works:
         yield _NO_CLOCK

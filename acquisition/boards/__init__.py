@@ -1,1 +1,1 @@
-"""Reaching a board, and running firmware or a design on it."""
+"""Board drivers: serial ports, the ChipWhisperer's target port, firmware runs and their timing."""

@@ -1,6 +1,6 @@
 """A ChipWhisperer as the board's clock, serial port, reset button and programmer.
 
-Written against the source of chipwhisperer 6.0.0. The private names used here have no public twin.
+Written against the source of chipwhisperer 6.0.0. We use private names where no public one exists.
 """
 
 import io
@@ -51,7 +51,7 @@ def _one_line(error: BaseException) -> str:
 
 
 def open_device(name: str, connect: Callable[[], Any]) -> Any:
-    """What `connect` returns, or an InputError that says what to do."""
+    """Call `connect`. The library's errors are untyped, so their text chooses the advice."""
     try:
         return connect()
     except Exception as error:  # OSError, Warning, or one of libusb's
@@ -142,7 +142,7 @@ class CaptureDevice:
             )
 
         def settled() -> bool:
-            clock._cached_adc_freq = None  # or the first reading would stand for ever
+            clock._cached_adc_freq = None  # the library would repeat its first reading
             right = math.isclose(clock.adc_freq, self.clock_hz * multiple, rel_tol=1e-3)
             return bool(right and clock.clkgen_locked and clock.adc_locked)
 
@@ -200,7 +200,7 @@ class CaptureDevice:
             self.streaming = False
 
     def set_clock(self, clock_hz: float, fault: type[Exception] = TargetError) -> None:
-        """A change resets the board."""
+        """Set the board's clock. Changing it resets the board."""
         with self.session(fault):
             self.end_stream()
             if clock_hz != self._wanted_hz:
@@ -265,7 +265,7 @@ class CaptureDevice:
         with self.session(LinkError) as scope:
             self.end_stream()
             loader = (loaders.LatticeICE40 if ice40 else loaders.CW312T_XC7A35T)(scope)
-            scope.io.hs2 = None  # the library advises it for the A35
+            scope.io.hs2 = None  # the library advises stopping the clock for the A35
             try:
                 loader.program(io.BytesIO(bitstream), sck_speed=_SPI_HZ, use_fast_usb=not ice40)
             finally:
@@ -299,7 +299,7 @@ def _program(scope: Any, path: Path, board_name: str) -> None:
 
 
 class _UartStream:
-    """The library's own `read` counts polls, not seconds, and only logs an overrun."""
+    """The UART as a Stream. The library's `read` counts polls, and only logs an overrun."""
 
     def __init__(self, device: CaptureDevice) -> None:
         self.timeout: float | None = 1.0

@@ -98,7 +98,7 @@ class FirmwareOperation:
         return Timing(edges[1] - edges[0], *times)
 
     def longest_window(self, timing: Timing, cycles: float, margin: float) -> Window | None:
-        """The most steps from the window's first whose record has at most this many cycles."""
+        """Drop steps from the window's end until its record fits in `cycles`."""
 
         def fits(window: Window) -> bool:
             if window.region == "ladder":  # its steps are equally long
@@ -134,12 +134,12 @@ class FirmwareOperation:
         spans = record_spans(timed, int(ends[-1]), samples, samples_per_cycle)
         cycles = (np.arange(samples) / samples_per_cycle).astype(np.int64)
         running = np.searchsorted(ends, cycles, side="right")
-        running[running >= len(path)] = first // 2  # the tail is the gap's loop again
+        running[running >= len(path)] = first // 2  # the idle tail runs the same loop as the gap
         return SampleMap(spans, whole.sites, whole.site_index[running])
 
 
 class FirmwareDriver:
-    reset_hint = "With [board] reset, a hung board is reset"
+    reset_hint = "If you set [board] reset, a hung board is reset"
 
     def __init__(
         self, port: BoardPort, client: Client, operation: FirmwareOperation, margin: float

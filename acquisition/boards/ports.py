@@ -30,10 +30,10 @@ class BoardPort(ABC):
 
     @abstractmethod
     def reset(self) -> bool:
-        """Restart the board. False if nothing here can."""
+        """Restart the board. Returns False if this port cannot."""
 
     def flash(self, image: BoardImage) -> bool:
-        """Write the image. False if nothing here can."""
+        """Write the image. Returns False if this port cannot."""
         return False
 
     @abstractmethod
@@ -103,7 +103,7 @@ class SerialPort(BoardPort):
 
 
 class ChipWhispererPort(BoardPort):
-    """The target port of a ChipWhisperer, whose owner closes it."""
+    """The target port of a ChipWhisperer. Closing the port leaves the device open."""
 
     def __init__(self, device: CaptureDevice, baud: int) -> None:
         self._device = device

@@ -36,19 +36,19 @@ class Timing(NamedTuple):
     output_size: int
 
     def record_cycles(self, margin: float) -> int:
-        """Even the longest window is followed by enough idle time to be seen to have ended."""
+        """The record's length: the longest window, then enough idle time to see that it ended."""
         return math.ceil(self.pulse * (1 + margin)) + IDLE_CYCLES
 
     def tail_units(self, margin: float) -> int:
-        """Even the shortest window is followed by idle time to beyond the record's end."""
+        """The idle tail's length: enough to pass the record's end after the shortest window."""
         cycles = self.record_cycles(margin) - self.pulse / (1 + margin)
         # A real idle loop may be much faster than the modelled one, and the gap shorter with it.
         return math.ceil(cycles * (1 + margin) / IDLE_UNIT) + LEAD_UNITS
 
 
 def longest_window(window: Window, fits: Callable[[Window], bool]) -> Window | None:
-    """The most steps from the first of a window that does not fit."""
-    low, high = window.first, window.last  # fits, and does not
+    """Drop steps from the end of a window that is too long until it fits. None if no step fits."""
+    low, high = window.first, window.last  # ending at `low` fits, and ending at `high` does not
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if fits(replace(window, last=middle)) else (low, middle)
@@ -58,7 +58,7 @@ def longest_window(window: Window, fits: Callable[[Window], bool]) -> Window | N
 def record_spans(
     window: Iterable[Span], end: int, samples: int, samples_per_cycle: float
 ) -> tuple[Span, ...]:
-    """The idle gap and the margins around a window. Its starts and `end` count cycles."""
+    """Add the idle gap and the margins to a window's spans, and convert cycles to samples."""
 
     def sample_of(cycle: int) -> int:
         return math.ceil(cycle * samples_per_cycle)

@@ -1,1 +1,1 @@
-"""Trying a bench's instruments one by one, to find what is wrong."""
+"""The checks of `ladderlab doctor`: this computer's devices, and each instrument of a bench."""

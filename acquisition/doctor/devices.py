@@ -64,7 +64,7 @@ def port_remedy(port: str) -> str:
 
 
 def serial_ports() -> list[ListedDevice]:
-    """Those on USB: a PC lists many others that lead nowhere."""
+    """The serial ports on USB. A PC lists many others, with nothing attached."""
     return [
         ListedDevice(
             port.device,

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def check_fpga(bench: Bench, design: "Design", board: FpgaBoard) -> Iterator[Diagnosis]:
-    """The board can be used unless one of the findings is a problem."""
+    """Open the board, load its design and verify it. Stops at the first problem."""
     try:
         port = bench.fpga(board)
     except FAILURES as error:
@@ -45,7 +45,8 @@ def check_fpga(bench: Bench, design: "Design", board: FpgaBoard) -> Iterator[Dia
     if silence := _greet(bench, port, advice):
         yield silence
         return
-    yield Diagnosis("board", "ok", f"{board.name} answers" + ", once loaded" * bool(bitstream))
+    answers = "answers, once loaded" if bitstream else "answers"
+    yield Diagnosis("board", "ok", f"{board.name} {answers}")
     try:
         verify(port, design)
     except WrongFirmware as error:

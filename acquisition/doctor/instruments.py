@@ -26,16 +26,18 @@ from ladderlab.targets.fpga.boards.catalogue import FpgaBoard
 from ladderlab.tracesets.source import FAULTS, Recording
 
 FAILURES = (InputError, TargetError, OSError)
-_LEAST_SWING = 1 / 8  # of the ADC's range: with less, three of its bits lie idle
+_LEAST_SWING = 1 / 8  # of the ADC's range; a smaller signal leaves three of its bits unused
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The result of one check."""
+
     check: str
     status: Literal["ok", "note", "skipped", "problem"]
     text: str
-    kind: str | None = None  # of a problem, for scripts
-    remedy: str | None = None  # unless the text says it
+    kind: str | None = None  # names a problem, for scripts
+    remedy: str | None = None  # None if the text already says what to do
 
 
 def problem(check: str, kind: str, text: object, remedy: str | None = None) -> Diagnosis:
@@ -106,7 +108,7 @@ def greet_board(bench: Bench, board: Board, scheme: str) -> Identity | Diagnosis
     except WrongFirmware as error:
         return problem("board", "wrong_image", error, flash)
     except FAILURES:
-        supplied = "The clock must be supplied. " * board.external_clock
+        supplied = "The clock must be supplied. " if board.external_clock else ""
         advice = f"{supplied}For the firmware, {flash}"
         return unanswered(bench, board, line, "the board does not answer", advice)
 
@@ -120,7 +122,7 @@ def unanswered(
         return problem("board", "wrong_baud", text, "Remove baud from [board]")
     clock = f"its clock of {board.clock_hz / 1e6:.3g} MHz"
     if line and line.received:
-        text = "the board sends bytes that are no answer: it has another clock, baud rate or image"
+        text = "the board's reply is garbled: it has another clock, baud rate or image"
         remedy = f"Check the port, the board's name and {clock}. {advice}"
         return problem("board", "garbled", text, remedy.rstrip(". "))
     remedy = f"Check its power, {clock} and its wires ({board.pins}). {advice}"

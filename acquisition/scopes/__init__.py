@@ -16,7 +16,7 @@ DRIVERS = {
 
 
 def driver_named(name: str) -> type[Scope]:
-    """Importing a driver needs no vendor library; making one does."""
+    """The driver's class. Its vendor's library is not needed until the class is instantiated."""
     module, _, attribute = DRIVERS[name].partition(":")
     driver: type[Scope] = getattr(import_module(f"{__name__}.{module}"), attribute)
     return driver

@@ -12,7 +12,7 @@ from ladderlab import InputError, TargetError
 from ladderlab.tracesets.source import TraceFormat
 
 SAMPLES_PER_CYCLE = 8  # where a bench file gives no rate
-SHORTEST_PULSE = 8  # cycles; no window of the firmware's is nearly as short
+SHORTEST_PULSE = 8  # cycles; every real trigger pulse is far longer
 
 
 class ScopeFault(TargetError):
@@ -47,7 +47,7 @@ class ScopeConfig(BaseModel):
 class Request:
     """A record must cover at least these times around the trigger's rising edge."""
 
-    before: float  # seconds; a wish, which a scope may be unable to grant in full
+    before: float  # seconds; a scope may record less than this
     after: float
     clock_hz: float  # the target's
     segments: int  # the most records that one arming will be asked for
@@ -61,7 +61,7 @@ class Setup:
     trigger_sample: int
     segments: int  # the most records in one arming; 1 without a sequence mode
     settings: Mapping[str, Any]  # JSON values, the same whenever the same set-up is made
-    sees_false_triggers: bool = False  # as by a spare segment, or by the pulse's length
+    sees_false_triggers: bool = False  # it detects them by a spare segment or the pulse's length
 
 
 class Scope(ABC):

@@ -61,7 +61,7 @@ class _Plan:
 
 
 class _PulseCheck:
-    """`trig_count` adds up all the time that the trigger was high since arming."""
+    """Finds trigger glitches from `trig_count`, the trigger's total high time since arming."""
 
     def __init__(self, shortest: int, slack: float, counted: bool) -> None:
         self._shortest, self._slack, self._counted = shortest, slack, counted
@@ -90,7 +90,7 @@ class _PulseCheck:
 
 
 class ChipWhisperer(Scope):
-    """Its `device` is also the board's clock, serial port, reset and programmer."""
+    """The ADC. `device` also serves as the board's clock, serial port, reset and programmer."""
 
     Config = ChipWhispererConfig
 
@@ -104,14 +104,14 @@ class ChipWhisperer(Scope):
             self.device.close()
             raise InputError(f"a {self.device.model} cannot take bits = {self._bits}")
         self._plan: _Plan | None = None
-        self._session = -1  # the device's, when the plan was last written to it
+        self._session = -1  # `device.sessions` when the plan was last written
         self._count = 0  # of records that are awaited
         self._unfinished = False  # the FPGA may be inside a capture
         self._records: NDArray[np.int16] | None = None
 
     @property
     def _rate(self) -> float:
-        """From the clock's dividers. The ADC's own counter agrees, but its last digits wander."""
+        """The sample rate, from the clock's dividers. The ADC's own counter is less steady."""
         return self.device.clock_hz * self._config.samples_per_cycle
 
     def configure(self, request: Request) -> Setup:
@@ -217,7 +217,7 @@ class ChipWhisperer(Scope):
             adc.stream_mode = plan.stream
             expect("stream_mode", bool(scope.sc.settings() & 0x10), plan.stream)
         adc.presamples = plan.presamples
-        adc._clear_caches()  # or the getters would repeat what was set
+        adc._clear_caches()  # so that the getters read the hardware
         wanted = {"samples": plan.samples, "presamples": plan.presamples, "offset": 0}
         for name, value in (wanted | {"decimate": 1, "basic_mode": "rising_edge"}).items():
             expect(name, getattr(adc, name), value)
@@ -243,7 +243,7 @@ class ChipWhisperer(Scope):
         scope.sc.setSettings(settings & ~_TRIGGER_NOW)
 
     def _finish(self, scope: Any) -> None:
-        """Run an abandoned capture out. A Husky between segments would go on counting them."""
+        """Force an abandoned capture to its end, or a Husky would keep its count of segments."""
         unfinished, self._unfinished = self._unfinished, False
         if self.device.streaming:
             self.device.end_stream()
@@ -274,7 +274,7 @@ class ChipWhisperer(Scope):
                     scope.adc.segments = count + plan.spare
                 scope.adc.errors = 0
             self._unfinished = True
-            scope.sc.arm(True)  # ahead of the library, which may start a stream and bar reading
+            scope.sc.arm(True)  # before `scope.arm`, whose stream would block register reads
             if not until(lambda: scope.sc.getStatus() & _ARMED, 0.05) or scope.adc.trig_count:
                 raise StaleRecord("the ChipWhisperer did not arm, or was triggered at once")
             # A stream's USB read starts now, with this time-out. `wait` ends it sooner.

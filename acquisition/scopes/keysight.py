@@ -82,7 +82,7 @@ class Keysight(VisaScope):
     def _acquired(self) -> int:
         condition, event = self.link.numbers(":OPERegister:CONDition?;:TER?", 2)
         self._triggered |= event == 1
-        if not self._triggered:  # whatever it holds is older
+        if not self._triggered:  # any record in its memory is from an earlier arming
             return 0
         if self.slots > 1:
             return int(self.link.number(":WAVeform:SEGMented:COUNt?"))

@@ -18,7 +18,7 @@ COUPLINGS = {("dc", 50): "D50", ("dc", 1_000_000): "D1M", ("ac", 1_000_000): "A1
 
 
 class LeCroyConfig(VisaConfig):
-    # MAUI manual, p. 6-136: the scope says "ready" before it can acquire, and not by how much.
+    # The scope reports "ready" an unstated time before it can acquire: MAUI manual, p. 6-136.
     settle: Annotated[float, Field(ge=0)] = 0.02
 
 
@@ -45,7 +45,7 @@ class LeCroy(VisaScope):
         self.set("CORD", "LO")
         self.set("WFSU", "SP,0,NP,0,FP,0,SN,0", "SP,1,NP,0,FP,0,SN,0")
         self._set_width()
-        # A calibration is deaf to triggers, and shifts the gain in mid-run.
+        # During a calibration the scope misses triggers, and afterwards its gain differs.
         self._calibrating |= self.link.ask("ACAL?") == "ON"
         self.set("ACAL", "OFF")
         self.set(f"{probe}:TRA", "ON")
@@ -82,7 +82,7 @@ class LeCroy(VisaScope):
         return taken
 
     def _timebase(self, span: float, rate: float, slots: int) -> tuple[float, float] | None:
-        # The rate and the time base limit each other, so the second is set on both sides.
+        # The rate and the time base limit each other, so set the time base before and after.
         division = f"TDIV {round_up(span / 10):E}"
         self.link.write(division)
         if not self._sequence(slots):

@@ -94,7 +94,7 @@ class PicoScope(Scope):
 
     def __init__(self, config: PicoScopeConfig) -> None:
         self._config, self._sdk, self._api = config, library(), _APIS[config.series]
-        # It has two classes of this name.
+        # The library has two exception classes of this name.
         self._errors = self._sdk.PicoSDKException, self._sdk._exceptions.PicoSDKException
         self._serial_number = config.serial_number
         self._unit: Any = None
@@ -109,7 +109,7 @@ class PicoScope(Scope):
 
         class Unit(getattr(self._sdk, self._api)):  # type: ignore[misc]
             def __del__(self) -> None:
-                """The library's would close a handle that a later unit may have by then."""
+                """Do nothing. The library's finalizer may close a handle that was reused."""
 
         try:
             unit = Unit()

@@ -96,7 +96,7 @@ class Rigol(VisaScope):
         if (kind, mode) != (0, RAW):
             self.distrust("it offers its screen and not its memory")
         points = int(self.link.number(":ACQuire:MDEPth?"))
-        # No guide says where it saturates, so five divisions either way stand for that.
+        # No guide says where the ADC saturates, so assume five divisions from the centre.
         rails, zero = (int(reference) - 125, int(reference) + 125), -(origin + reference) * gain
         form = TraceFormat(points, np.dtype("u1"), rails, rate_of(interval), gain, zero)
         return Records(paged(self.window(Layout(form, start)), PAGE, self._page)[None])

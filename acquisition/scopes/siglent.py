@@ -104,12 +104,13 @@ class Siglent(VisaScope):
         self.link.ask("*OPC?")
 
     def _descriptor(self, frame: int) -> bytes:
-        """It borrows LeCroy's name and length, but not its meanings. A time stamp may follow."""
+        """A frame's WAVEDESC, whose fields differ from LeCroy's. A sequence adds a time stamp."""
         if self.slots > 1:
             self.link.write(f":WAVeform:SEQuence {frame + 1},0")
         head = self.link.block(":WAVeform:PREamble?")
-        if not head.startswith(b"WAVEDESC") or len(head) < DESCRIPTOR_BYTES + 16 * (self.slots > 1):
-            raise ScopeFault("the scope's preamble is no waveform descriptor")
+        size = DESCRIPTOR_BYTES + 16 if self.slots > 1 else DESCRIPTOR_BYTES
+        if not head.startswith(b"WAVEDESC") or len(head) < size:
+            raise ScopeFault("the scope's preamble is not a waveform descriptor")
         return head
 
     def _page(self, dtype: str, first: int, count: int) -> NDArray[Any]:

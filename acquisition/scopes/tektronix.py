@@ -23,7 +23,7 @@ class Tektronix(VisaScope):
     def _prepare(self) -> None:
         config, probe = self.config, f"CH{self.config.channel}"
         if not re.search(r"(MSO[456]\d|LPD64)(B|LP)?,", self.identity):
-            raise InputError(f"{self.identity!r} is no 4, 5 or 6 Series MSO")
+            raise InputError(f"{self.identity!r} is not a 4, 5 or 6 Series MSO")
         self.set("HEADer", 0)
         self.set("VERBose", 1)
         self._stop()

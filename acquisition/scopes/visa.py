@@ -49,7 +49,7 @@ def _mend(resource: Any) -> None:
 
 
 class VisaLink:
-    """Any failure closes it, so that a late reply is never taken for the next one."""
+    """A connection that closes on any failure, so a late reply cannot answer the next query."""
 
     def __init__(self, address: str, library: str, timeout: float) -> None:
         try:
@@ -59,7 +59,7 @@ class VisaLink:
         try:
             name = pyvisa.rname.parse_resource_name(address)
         except ValueError:
-            raise InputError(f"{address!r} is no VISA address, such as {EXAMPLES}") from None
+            raise InputError(f"{address!r} is not a VISA address like {EXAMPLES}") from None
         try:
             self._manager = pyvisa.ResourceManager(library)
         except (OSError, ValueError) as error:
@@ -84,7 +84,7 @@ class VisaLink:
             _mend(resource)
             if self._stream:
                 resource.set_visa_attribute(self._termchar, True)
-            elif not self._vicp:  # where a clear can sleep for 100 s, and is not needed
+            elif not self._vicp:  # VICP needs no clear, and one can sleep for 100 s there
                 with suppress(Exception):  # not every interface has one
                     resource.clear()
 

@@ -43,7 +43,7 @@ class Records:
 
     @property
     def fingerprint(self) -> int | None:
-        """None for a flat record without a time stamp: a clipped input gives it again and again."""
+        """A hash to detect stale records. None for a flat one without a stamp, which may recur."""
         first = self.codes[:1]
         if self.stamp is None and (first.size == 0 or first.min() == first.max()):
             return None
@@ -51,7 +51,7 @@ class Records:
 
 
 class GapCheck:
-    """A false trigger and a missed one leave the count right, and the labels between wrong."""
+    """Finds a false trigger by its short gap. The count misses it if a real trigger is lost too."""
 
     def __init__(self, least: float | None) -> None:
         self._least = least
@@ -72,14 +72,14 @@ class GapCheck:
 
 
 def rate_of(interval: float) -> float:
-    """Intervals come as float32 or in few digits."""
+    """The sample rate, rounded to six digits because scopes report the interval imprecisely."""
     if not interval > 0:
         raise ScopeFault(f"the scope reports a sample interval of {interval:g} s")
     return float(f"{1 / interval:.6g}")
 
 
 def paged(window: slice, most: int, read: Callable[[int, int], NDArray[Any]]) -> NDArray[Any]:
-    """`read` takes a first sample, from 0, and a count. It may give fewer."""
+    """Read a window in pages. `read(first, count)` counts from 0, and may return fewer samples."""
     pages, at = [], window.start
     while at < window.stop:
         count = min(most, window.stop - at)

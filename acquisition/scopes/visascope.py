@@ -1,4 +1,4 @@
-"""What the VISA drivers share: fitting a record, reading settings back, and trusting no record."""
+"""What the VISA drivers share: fitting a record, reading settings back, and checking records."""
 
 import math
 import time
@@ -59,13 +59,13 @@ class VisaConfig(ScopeConfig):
 
 
 def round_up(value: float) -> float:
-    """To the next of 1, 2, 5, 10, 20…"""
+    """Round up to the next of 1, 2, 5, 10, 20…"""
     power = math.floor(math.log10(value))
     return next(v for n in (1, 2, 5, 10) if (v := float(f"{n}e{power}")) >= value * (1 - 1e-9))
 
 
 class VisaScope(Scope):
-    """A sequence has a spare segment and is stopped by hand, so one trigger too many shows."""
+    """A SCPI scope. A sequence has a spare segment, which only a false trigger would fill."""
 
     Config: ClassVar[type[ScopeConfig]] = VisaConfig
     makers: ClassVar[tuple[str, ...]]  # one of them is in the answer to *IDN?
@@ -93,7 +93,7 @@ class VisaScope(Scope):
             ) from None
         if not any(maker in self.identity.upper() for maker in self.makers):
             self.link.close()
-            raise InputError(f"{config.address} is {self.identity!r}, no {config.driver} scope")
+            raise InputError(f"{config.address} is {self.identity!r}, not a {config.driver} scope")
 
     @abstractmethod
     def _prepare(self) -> None:
@@ -101,7 +101,7 @@ class VisaScope(Scope):
 
     @abstractmethod
     def _timebase(self, span: float, rate: float, slots: int) -> tuple[float, float] | None:
-        """Ask for at least this span and rate, and read both back. None without such slots."""
+        """Ask for at least this span and rate, and return both. None if `slots` is refused."""
 
     @abstractmethod
     def _position(self, before: float, span: float) -> None:
@@ -118,14 +118,14 @@ class VisaScope(Scope):
 
     @abstractmethod
     def _acquired(self) -> int:
-        """The records complete since `_start`."""
+        """How many records have been completed since `_start`."""
 
     @abstractmethod
     def _stop(self) -> None: ...
 
     @abstractmethod
     def _download(self) -> Records:
-        """Passes the scope's description of the record through `window`."""
+        """Fetch the records. Pass their Layout to `window`, and keep the samples that it names."""
 
     def set(self, header: str, value: str | float, *replies: str, slack: float = 0) -> str:
         """Write a setting, and refuse to go on unless it reads back as `value` or a reply."""
@@ -160,9 +160,9 @@ class VisaScope(Scope):
         self.set(header, self.config.trigger_level, slack=self.config.trigger_level / 20)
 
     def deepen(self, depths: Sequence[tuple[float, str]], span: float, rate: float) -> float:
-        """For a scope whose rate follows from its memory depth: the least that gives `rate`.
+        """Set the least memory depth that gives `rate`, and return the rate that results.
 
-        Which depths it offers depends on its channels and licences. Returns the rate.
+        For scopes whose rate follows from the depth. Channels and licences limit the depths.
         """
         got = 0.0
         for points, name in depths:
@@ -193,7 +193,7 @@ class VisaScope(Scope):
         return self._cut
 
     def distrust(self, why: str) -> NoReturn:
-        """The next `arm` sets the scope up again."""
+        """Raise a ScopeFault, and make the next `arm` set the scope up again."""
         self._changed = True
         raise ScopeFault(f"the scope's settings are not the run's: {why}")
 
@@ -286,7 +286,7 @@ class VisaScope(Scope):
         return self._layout
 
     def _rehearse(self) -> None:
-        """Only a record tells the true scaling. It also overwrites one that we have not seen."""
+        """Force a record, to learn the true scaling and to overwrite any unknown older record."""
         self._stop()
         self._arm(1)
         self._force()
@@ -325,7 +325,7 @@ class VisaScope(Scope):
 
     def _finish(self, count: int, timeout: float) -> int:
         arrived = until(lambda: self._acquired() >= count, timeout)
-        if not arrived:  # and not stopped: it might then count its last sequence's segments
+        if not arrived:  # do not stop it: it might then report the previous sequence's count
             return min(self._acquired(), count - 1)
         if self.slots == 1:
             return 1

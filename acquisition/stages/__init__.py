@@ -1,1 +1,1 @@
-"""XYZ stages that carry a probe. docs/probes.md gives the safety rules."""
+"""XYZ probe stages: the GRBL and Marlin drivers, and the safety rules of docs/probes.md."""

@@ -10,7 +10,7 @@ _Span = list[Annotated[float, Field(ge=-500, le=500)]]
 
 
 class Point(NamedTuple):
-    """Millimetres."""
+    """A position in millimetres."""
 
     x: float
     y: float

@@ -1,4 +1,4 @@
-"""A motion controller on a serial port. It knows no box: only `Stage` may tell it to move."""
+"""A motion controller on a serial port. It checks no limits, so only `Stage` may move it."""
 
 import math
 from abc import ABC, abstractmethod
@@ -17,11 +17,11 @@ class StageError(TargetError):
 
 
 class Silent(StageError):
-    """No answer in time."""
+    """The controller did not answer in time."""
 
 
 class WasReset(StageError):
-    """It greeted us out of turn."""
+    """The controller sent its start-up banner in the middle of a session."""
 
 
 class Locked(InputError):
@@ -90,7 +90,7 @@ class Controller(ABC):
             raise StageError(f"the link to the stage broke ({error})") from None
 
     def lines(self, seconds: float) -> Iterator[str]:
-        """What arrives for so long, and then Silent."""
+        """Yield each line that arrives within `seconds`, and then raise Silent."""
         for line in self._lines(seconds):
             if line.startswith(self.BANNER):
                 raise WasReset("the controller was reset")
@@ -98,7 +98,7 @@ class Controller(ABC):
         raise Silent(f"the controller did not answer in {seconds:.3g} s")
 
     def await_banner(self, seconds: float) -> bool:
-        """A bootloader may leave stray bytes before it."""
+        """Whether the start-up banner arrives in time. A bootloader's bytes may precede it."""
         return any(self.BANNER in line for line in self._lines(seconds))
 
     def _lines(self, seconds: float) -> Iterator[str]:

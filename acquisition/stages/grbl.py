@@ -68,8 +68,8 @@ class Grbl(Controller):
         self._slower = max(1.0, feed / max(self._fastest, 1.0))
 
     def move(self, axes: Mapping[str, float], seconds: float) -> None:
-        # A reset shifts the coordinates, but also forgets the feed rate, so it refuses this line.
-        # With the axes first, so does any tail of it; alone, they would be a rapid move.
+        # A reset shifts GRBL's coordinates, but also clears the feed rate, so it refuses this G1.
+        # G1 comes last: if a reset cut off the line's start, bare axes would be a rapid move.
         self._ask("".join(f"{axis}{value:.3f} " for axis, value in axes.items()) + "G53 G1")
         self._ask("G4 P0.01", 2 * seconds * self._slower)
 

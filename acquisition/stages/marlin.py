@@ -14,7 +14,7 @@ _SPOILED = re.compile(r"Error:.*(checksum|line number)", re.IGNORECASE)
 
 
 class Marlin(Controller):
-    """Lines are numbered and checksummed: it runs none that is garbled or follows a reset."""
+    """Numbers and checksums each line, so Marlin refuses it if garbled or sent after a reset."""
 
     BANNER = "start"
     RESOLUTION = 0.011  # it prints 0.01 mm
@@ -26,7 +26,7 @@ class Marlin(Controller):
         for line in lines:
             if "FIRMWARE_NAME:" in line:
                 break
-            if line.startswith("error:"):  # GRBL's way
+            if line.startswith("error:"):  # a GRBL controller answers like this
                 raise Silent
         next(line for line in lines if line.startswith("ok"))
         self._ask("M110 N0")
@@ -55,7 +55,7 @@ class Marlin(Controller):
         self._ask("M400", 2 * seconds)
 
     def halt(self) -> Point | None:
-        # With no line number, it is taken ahead of the queue. Steps may be lost.
+        # Without a line number, M410 jumps the queue. The motors may lose steps.
         self.write("M410\n")
         return None
 

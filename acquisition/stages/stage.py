@@ -60,7 +60,7 @@ class Stage:
 
     @property
     def teaching(self) -> str:
-        """The same for as long as the origin is."""
+        """An identifier that changes each time the origin is taught."""
         return self._known().teaching
 
     def teach(self) -> None:
@@ -75,7 +75,7 @@ class Stage:
         )
 
     def remembered(self) -> PositionRecord:
-        """Where the probe was left, unless something speaks against its being there."""
+        """The probe's saved position. Raises if there is none, or if it cannot be trusted."""
         record = read_record(self._path)
         if record is None:
             raise InputError(f"the stage on {self.config.port} has no taught origin. {TEACH}")
@@ -93,9 +93,9 @@ class Stage:
         return record
 
     def recall(self, unmoved: Callable[[Point], bool]) -> None:
-        """Go on from the last command's position, if `unmoved` vouches for it.
+        """Resume from the saved position, if `unmoved` confirms that the probe is still there.
 
-        No controller can: it counts steps, and never sees a hand, a slip or a changed probe.
+        A controller only counts steps. It cannot detect a push, a slip or a changed probe.
         """
         record = self.remembered()
         if not unmoved(record.position):
@@ -119,7 +119,7 @@ class Stage:
         sleep(config.settle_seconds)
 
     def verify(self) -> None:
-        """Raises LostPosition unless the controller has stood by since the last move."""
+        """Raises LostPosition unless the controller still reports the end of the last move."""
         expected = self._known().reported
         with self._guarded():
             self._expect(expected)

@@ -1,1 +1,1 @@
-"""A bench with no hardware: servers and stand-ins that the real drivers talk to."""
+"""Twins: simulated boards, scopes and stages that the real drivers talk to. `bench` joins them."""

@@ -33,7 +33,7 @@ _SLICE = 0.5  # emulated seconds between looks at whether to stop
 
 
 class VirtualBoard:
-    """Blank until it is flashed. `coupling` says how well the probe sees it just now."""
+    """A board that is blank until flashed. `coupling` gives the probe's present gain, 0 to 1."""
 
     def __init__(
         self,
@@ -115,7 +115,7 @@ class VirtualBoard:
         try:
             while not (board.run(_SLICE) or self._closed):
                 pass
-        except TargetError:  # a real CPU would have run off too
+        except TargetError:  # the firmware crashed, so a real board would hang
             self._hung = True
         if self._tiles:
             self._send_pulse(board)
@@ -127,9 +127,9 @@ class VirtualBoard:
         machine, symbols, strikes = self.emulated.machine, self._image.symbols, self._faults.strikes
         if high:
             self._rose, self._fell, machine.probe = int(machine.cursor["cycles"]), 0, self._probe
-            if self._model.class_offset:  # the board knows no classes, but only one repeats
+            if self._model.class_offset:  # an input that repeats belongs to the fixed class
                 held = b"".join(machine.read(*symbols[n])[0] for n in ("lab_secret", "lab_point"))
-                self._offset = self._model.class_offset * (held in self._recent)
+                self._offset = self._model.class_offset if held in self._recent else 0.0
                 self._recent.append(held)
             return
         self._fell = int(machine.cursor["cycles"])
@@ -147,7 +147,7 @@ class VirtualBoard:
         count = int(machine.cursor["samples"])
         self._tiles.append((probe.leakage[:count, 0].copy(), probe.sites[:count].copy()))
         machine.cursor["samples"] = 0
-        # On past the idle tail, so that a record that is too long shows the output's handling.
+        # Probe past the idle tail, so that a record that is too long shows the output's handling.
         if self._fell and machine.cursor["cycles"] - self._fell > self._fell - self._rose + _TILE:
             machine.probe = NO_PROBE
 
@@ -156,7 +156,7 @@ class VirtualBoard:
         board.machine.probe = NO_PROBE
         leakage, path = map(np.concatenate, zip(*self._tiles, strict=True))
         self._tiles.clear()
-        if not np.array_equal(path, self._path):  # every run of a variant takes the same
+        if not np.array_equal(path, self._path):  # all runs of a variant share one path
             self._path, self._cycles = path, cycles_of(board.machine.program, path)
         cycles = self._cycles
         levels = np.repeat((leakage / (_UNIT * cycles)).astype(np.float32), cycles)

@@ -54,7 +54,7 @@ class QuickBoard(EmulatedBoard):
             sent = a.emit(Kind.LOAD, None, imm=base + _SENT)
             a.emit(Kind.STORE, SINK, sent, imm=base + _OUTPUT, c=_R0, size=1)
             count_on(_SENT, sent)
-        elif name == "board_receive":  # with nothing left, the real one follows, and waits
+        elif name == "board_receive":  # an empty buffer falls through to the real function
             taken = a.emit(Kind.LOAD, None, imm=base + _TAKEN)
             left = a.emit(Kind.SUB, None, a.emit(Kind.LOAD, None, imm=base + _COME), taken)
             a.emit(Kind.SKIP, SINK, imm=4, c=left)
@@ -73,7 +73,7 @@ class QuickBoard(EmulatedBoard):
     def write(self, data: bytes, /) -> int:
         if self.uart.rx_trouble or len(data) < 2:
             return super().write(data)
-        # The first byte takes the real UART, in whose polling loop the firmware stands.
+        # The first byte goes through the UART, since the firmware is already polling that.
         counts = np.array([0, len(data) - 1], "<u4").tobytes()
         self.machine.write(self._buffers + _TAKEN, counts + data[1:])
         return super().write(data[:1]) + len(data) - 1

@@ -13,7 +13,7 @@ SERIAL_NUMBER = "virtual"
 
 
 class UsbDevice:
-    """libusb1's device and handle in one. Tests may set `plugged` and `permitted`."""
+    """Stands in for both libusb1's device and its handle. Tests set `plugged` and `permitted`."""
 
     def __init__(self, product: str, product_id: int) -> None:
         self._product, self._product_id = product, product_id

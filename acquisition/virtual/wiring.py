@@ -1,4 +1,4 @@
-"""What joins the virtual instruments: the probe's and the trigger's cables, and bad luck."""
+"""What the virtual instruments share: the probe's and trigger's cables, and injected faults."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping

@@ -53,6 +53,6 @@ def command(
     if as_json:
         console.print_json({"ok": not problems, "simulated": simulated, "findings": findings})
     else:
-        summary = f"{problems} problem{'s' * (problems > 1)}" if problems else "All is well"
-        print(summary + " (on a simulated bench)" * simulated + ".")
+        summary = {0: "All is well", 1: "1 problem"}.get(problems, f"{problems} problems")
+        print(f"{summary} (on a simulated bench)." if simulated else f"{summary}.")
     raise typer.Exit(2 if problems else 0)

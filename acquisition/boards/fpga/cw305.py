@@ -32,14 +32,14 @@ class Cw305Port(FpgaPort):
         self._serial_number, self._header_clock = serial_number, header_clock
         self._timeout = timeout
         self._clock = Clock.BY_REGISTER | (Clock.HEADER if header_clock else Clock.OUTPUT)
-        self._current = False  # the bridge's copy of the registers is known to be
+        self._current = False  # whether the bridge's copy of the registers is up to date
         self._target: Any = None
         self._connect()
 
     def _connect(self, **loading: Any) -> None:
         self.close()
         module, log = library(), logging.getLogger("ChipWhisperer Target")
-        silenced, log.disabled = log.disabled, True  # it warns of a blank FPGA; that is checked
+        silenced, log.disabled = log.disabled, True  # it warns of a blank FPGA, which we check
         try:
             self._target = target = open_device(
                 "CW305",
@@ -102,7 +102,7 @@ class Cw305Port(FpgaPort):
 
     def _run(self) -> None:
         with self._session() as target:
-            self._settle(target)  # or writes still in the queue would delay the run
+            self._settle(target)  # writes that are still queued would delay the run
             self._current = False
             target.clkusbautooff, target.clksleeptime = True, 1e3 * self.run_seconds
             target.go()

@@ -41,7 +41,7 @@ def bitstream_for(
     if path := config.bitstream:
         if not loads:  # the digest could not tell it from another placement of the same design
             raise InputError(
-                f"[board] bitstream: nothing here can load the {board.name}, which takes "
+                f"[board] bitstream: this computer cannot load the {board.name} without "
                 f"{_LOADERS[board.family]}. Load it by hand, and remove the key"
             )
         return read_bitstream(Path(path), board)

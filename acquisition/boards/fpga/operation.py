@@ -63,7 +63,7 @@ class FpgaOperation:
         return Timing(pulse, self.run_seconds + seconds(size), loading, size)
 
     def longest_window(self, timing: Timing, cycles: float, margin: float) -> Window | None:
-        """The most steps from the window's first whose record has at most this many cycles."""
+        """Drop steps from the window's end until its record fits in `cycles`."""
         return longest_window(
             self.window, lambda w: replace(self, window=w).timing().record_cycles(margin) <= cycles
         )
@@ -131,7 +131,7 @@ class FpgaDriver:
     def configure(self) -> None:
         port, operation = self._port, self._operation
         port.run_seconds = operation.run_seconds
-        self._await_idle(port.run_seconds + 1)  # a run may have outlived the fault that ended it
+        self._await_idle(port.run_seconds + 1)  # the core may still be running after a fault
         with _objections_as(BadReply):
             self._client.configure(operation.protection, operation.window)
 

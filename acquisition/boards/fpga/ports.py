@@ -20,7 +20,7 @@ _RETURN_SECONDS = 5.0  # for the system to offer the serial port again
 
 
 class FpgaPort(ABC):
-    """A Link for the core's Client. A write to GO returns after `run_seconds` of silence."""
+    """Access to a core's registers. A write to GO keeps the link quiet for `run_seconds`."""
 
     def __init__(self, board: FpgaBoard) -> None:
         self.board = board
@@ -57,7 +57,7 @@ class FpgaPort(ABC):
         self.bitstream = bitstream
 
     def _load(self, bitstream: bytes) -> None:
-        raise TargetError(f"nothing here can load the {self.board.name}")
+        raise TargetError(f"this port cannot load the {self.board.name}")
 
 
 class SerialFpga(FpgaPort):
@@ -82,13 +82,13 @@ class SerialFpga(FpgaPort):
         self.link.synchronize()
 
     def load(self, bitstream: bytes) -> None:
-        # A new link is out of step, as loading leaves the line.
+        # Loading disturbs the line. A new link synchronizes before its first request.
         self.link = Ss2Link(self.link.stream, self.link.timeout)
         super().load(bitstream)
 
 
 class Cw312Port(SerialFpga):
-    """Through a ChipWhisperer's 20-pin cable."""
+    """A CW312 FPGA board, reached through a ChipWhisperer's 20-pin cable."""
 
     def __init__(self, board: FpgaBoard, device: CaptureDevice, baud: int, timeout: float) -> None:
         device.set_clock(board.clock_hz)
@@ -97,14 +97,14 @@ class Cw312Port(SerialFpga):
 
     @property
     def loads(self) -> bool:
-        return self.board.family == "ice40" or self._device.is_husky  # only it can read DONE
+        return self.board.family == "ice40" or self._device.is_husky  # only a Husky reads DONE
 
     def _load(self, bitstream: bytes) -> None:
         self._device.configure_fpga(bitstream, ice40=self.board.family == "ice40")
 
 
 class Ulx3sPort(SerialFpga):
-    """Through its FTDI chip, which is also its JTAG adapter."""
+    """A ULX3S, reached through its FTDI chip, which is also its JTAG adapter."""
 
     @property
     def loads(self) -> bool:

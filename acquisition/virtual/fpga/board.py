@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class VirtualFpga:
-    """Blank until it is configured. `coupling` says how well the probe sees it just now."""
+    """An FPGA that is blank until loaded. `coupling` gives the probe's present gain, 0 to 1."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class VirtualFpga:
         self.line = NoisyLine(self._rng)
 
     def bitstream_of(self, design: "Design", note: Callable[[str], None] = lambda _: None) -> bytes:
-        """Bytes that stand for a design's bitstream, which is not built for a twin."""
+        """Compile the design's RTL, and return a placeholder bitstream that selects it."""
         from ladderlab.targets.fpga.gateware.core import Core
 
         bitstream = bytes.fromhex(SYNC_WORDS[self.kind.family]) + design.digest
@@ -70,7 +70,7 @@ class VirtualFpga:
         return UsbPins(library, self.kind.clock_hz, quick)
 
     def configure(self, data: bytes) -> bool:
-        """Returns the DONE pin."""
+        """Load the design whose placeholder is in `data`. Returns the level of the DONE pin."""
         self.pins = None
         for bitstream, (library, scale) in self._designs.items():
             if bitstream in data:
@@ -87,7 +87,7 @@ class VirtualFpga:
             idle=float(levels[:256].mean()),
             clock_hz=clock,
             coupling=self._coupling(),
-            offset=self._model.class_offset * self.repeated,
+            offset=self._model.class_offset if self.repeated else 0.0,
             model=self._model,
             seed=self._rng.getrandbits(64),
         )
@@ -115,7 +115,7 @@ class _Bus:
 
 
 def _busiest_cycle(pins: SerialPins | UsbPins, design: "Design") -> int:
-    """Its toggles in two ladder steps. Cores differ a hundredfold, and one probe serves all."""
+    """The most toggles in a cycle of two ladder steps, to scale cores of any size to one probe."""
     client = client_of(Ss2Link(pins) if isinstance(pins, SerialPins) else _Bus(pins), design)
     scheme, rpc, rng, peaks = design.scheme, Protection(frozenset({"rpc"})), Random(0), []
     pins.on_pulse = lambda high, toggles: peaks.append(int(toggles[:high].max()))

@@ -28,7 +28,7 @@ class Cw305Device(UsbDevice):
         self._bitstream: bytearray | None = None  # while one is being loaded
 
     def _pins(self, seconds: float = _REQUEST_SECONDS) -> UsbPins | None:
-        """The FPGA, once this much time has passed."""
+        """Let `seconds` pass, and return the FPGA's pins, or None if it is blank."""
         if isinstance(pins := self.fpga.pins, UsbPins):
             pins.usb_clock, pins.header_clock = self._usb_clock, self.header_clock
             pins.pll_clock = bool(self.pll[20] & 0x08 and not self.pll[12] & 0x40)

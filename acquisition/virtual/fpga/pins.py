@@ -13,7 +13,7 @@ from ladderlab.targets.fpga.boards import recipe_hash
 from ladderlab.targets.fpga.boards.catalogue import TAIL, TAIL_SHARE
 
 QUICK_BIT_CYCLES = 4
-# The layouts are those of fpga_tops.py.
+# The layouts are those of tops.py.
 TRIGGER, AT_REST, TX = 1, 2, 4
 DRIVES, HEADER_CLOCK, CLOCK_OUT, LED = 4, 8, 16, 32
 CLK, USB_CLK, RDN, WRN, CEN, START, DIP_CLOCK, QUICK = (1 << bit for bit in range(8))
@@ -144,7 +144,7 @@ class UsbPins(Pins):
         super().__init__(model, clock_hz)
         self.usb_clock = True
         self.pll_clock = self.header_clock = False  # whether each is running
-        self.straps = QUICK * quick
+        self.straps = QUICK if quick else 0
         self.outputs = 0
 
     def bus(self, cycles: Any, ratio: int | None = None) -> Words:

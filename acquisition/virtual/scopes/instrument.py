@@ -96,7 +96,7 @@ class Acquisition:
     converters: dict[int, Converter]
     slots: int
     times: list[float] = field(default_factory=list)
-    probed: list[NDArray[np.int16] | None] = field(default_factory=list)  # None: forced, and unread
+    probed: list[NDArray[np.int16] | None] = field(default_factory=list)  # None: forced, not read
     lost: bool = False  # it will never reach the memory that is read out
 
     def codes(self, channel: int, index: int) -> NDArray[np.int16]:
@@ -146,7 +146,7 @@ class Instrument(ABC):
         """None unless the scope looks for a rising edge on an input that has the trigger."""
 
     def command(self, header: str, handler: Handler) -> None:
-        """`header` is as manuals print it: "TIMebase[:MAIN]:SCALe?", "CHANnel<n>:OFFSet"."""
+        """Add a command, spelt as in a manual: "TIMebase[:MAIN]:SCALe?", "CHANnel<n>:OFFSet"."""
         marks = {"<n>": "([1-4])", "[": "(?:", "]": ")?", ":": ":", "?": r"\?"}
         parts = re.findall(r"<n>|[\w*]+|.", header)
         pattern = "".join(marks.get(part) or mnemonic(part, self.any_length) for part in parts)
@@ -256,7 +256,7 @@ class Instrument(ABC):
                 if self.faults.strikes("early_trigger"):
                     lead = self.faults.uniform(min(2 * after, TURNAROUND))
                 self._record(pulse, -lead)
-                if lead > after:  # or the scope is still recording, and misses the real edge
+                if lead > after:  # the false record is over, so the real edge triggers too
                     self._record(pulse, 0)
                 length = max(length, after)
                 if self.running and self.faults.strikes("extra_trigger"):

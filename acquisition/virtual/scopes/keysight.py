@@ -73,12 +73,12 @@ class VirtualKeysight(twin.Instrument):
         return self.values["ACQuire:SEGMented:COUNt"] if segmented else 1
 
     def _rate(self) -> float:
-        """It cannot be set: the scope always fills its memory."""
+        """The sample rate. It cannot be set, since the scope always fills its memory."""
         most = self.depth / self.slots() / self.values["TIMebase:RANGe"]
         return float(max((rate for rate in RATES if rate <= most), default=most))
 
     def sweep(self) -> twin.Sweep:
-        """Thinned at once to the points that will be read, which a real one does on reading."""
+        """Only the points that will be read. A real scope thins its record later, on reading."""
         span, most = self.values["TIMebase:RANGe"], self.values["WAVeform:POINts"]
         if self.values["WAVeform:POINts:MODE"] == "NORM":
             most = min(most, MEASUREMENT_RECORD)
@@ -123,7 +123,8 @@ class VirtualKeysight(twin.Instrument):
         return f"{event:+d}"
 
     def _condition(self, _: str) -> str:
-        return f"{REMOTE_BIT | RUN_BIT * bool(self.running) | WAIT_BIT * self.armed():+d}"
+        running, waiting = RUN_BIT if self.running else 0, WAIT_BIT if self.armed() else 0
+        return f"{REMOTE_BIT | running | waiting:+d}"
 
     def _selected(self) -> tuple[int, int]:
         channel, held = int(self.values["WAVeform:SOURce"][-1]), self.held()

@@ -221,7 +221,7 @@ class Native:
         return self.memory // (1 if self._bits == 8 else 2) // self._segments - _SEGMENT_OVERHEAD
 
     def MemorySegments(self, count: int, samples: Any) -> None:
-        """Its answer is for all channels together."""
+        """Divide the memory. `samples` receives a segment's size, for all channels together."""
         _require(not self._running, BUSY)
         _require(
             1 <= count <= min(10_000, self.memory // 4 // _SEGMENT_OVERHEAD), TOO_MANY_SEGMENTS

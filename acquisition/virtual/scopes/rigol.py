@@ -64,7 +64,7 @@ class VirtualRigol(twin.Instrument):
         offered = [1e3, 1e4, 1e5, 1e6, 1e7, 25e6, 50e6]
         if self.small:
             offered = [depth // self._sharing() for depth in (12e3, 12e4, 12e5, 12e6, 24e6)]
-        if not self.free_running or float(text) not in offered:  # it is deaf while stopped
+        if not self.free_running or float(text) not in offered:  # ignored while stopped
             raise twin.BadCommand
         return int(float(text))
 

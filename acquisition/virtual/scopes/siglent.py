@@ -108,7 +108,7 @@ class VirtualSiglent(twin.Instrument):
         return int(self.values["WAVeform:SOURce"][1]), min(self.frame, len(self.held().times)) - 1
 
     def _preamble(self, _: str) -> bytes:
-        """It looks like LeCroy's, but gain, order, counts and delay all mean something else."""
+        """A WAVEDESC like LeCroy's, but its gain, order, counts and delay have other meanings."""
         (channel, frame), held = self._selected(), self.held()
         sweep, adc = held.sweep, held.converters[channel]
         words, per_division = self.values["WAVeform:WIDTh"] == "WORD", 30 << self.bits - 8

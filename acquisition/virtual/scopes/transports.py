@@ -17,7 +17,7 @@ from ladderlab.acquisition.virtual.wiring import Cables, Faults
 
 VICP_PORT = 1861
 LINK_OPTIONS = "transport", "command_latency", "byte_latency"
-WAVEFORM_BYTES = 300  # no reply in words is this long
+WAVEFORM_BYTES = 300  # a longer reply is a waveform, not text
 
 
 @dataclass
@@ -171,7 +171,7 @@ def hosted(
 
 
 def served(driver: str, twin: Callable[..., Instrument]) -> Callable[..., Any]:
-    """A module's `serve`. Options that are not the link's go to the twin."""
+    """Make the `serve` function of a twin's module. Options not in LINK_OPTIONS go to `twin`."""
 
     @contextmanager
     def serve(cables: Cables, faults: Faults, **options: Any) -> Iterator[dict[str, Any]]:

@@ -1,1 +1,1 @@
-"""The twins of the stages' controllers."""
+"""Simulated GRBL and Marlin controllers, and the carriage that they move."""

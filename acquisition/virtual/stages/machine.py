@@ -17,7 +17,7 @@ from ladderlab.acquisition.stages.config import Point
 from ladderlab.acquisition.virtual.wiring import Faults
 
 FAULTS = ("stage_reset", "stage_limit", "stage_silent", "stage_unplugged")
-BOOT_SECONDS = 0.25  # the bootloader's turn, in which input is lost
+BOOT_SECONDS = 0.25  # the bootloader runs this long, and input is lost meanwhile
 Vector = tuple[float, ...]
 Work = Generator[None, None, None]  # yields while the firmware would block
 
@@ -43,9 +43,9 @@ def words(line: str) -> list[tuple[str, float]]:
 
 
 class VirtualStage(ABC):
-    """`position` and `path` are the truth: from where the probe began, with z away from the chip.
+    """`position` and `path` are the probe's true ones, from its start, with z away from the chip.
 
-    `count` is what the firmware believes, in its own machine coordinates.
+    `count` is the position that the firmware has counted, in its own machine coordinates.
     """
 
     table: dict[str, Any]
@@ -92,7 +92,7 @@ class VirtualStage(ABC):
         return False
 
     def rest(self, seconds: float) -> None:  # noqa: B027
-        """The motors have stood still for this much longer."""
+        """Called when the motors have stood still for another `seconds`."""
 
     @property
     def position(self) -> Point:

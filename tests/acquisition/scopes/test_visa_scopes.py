@@ -317,7 +317,7 @@ def test_a_wrong_address_is_explained(monkeypatch):
     with pytest.raises(InputError, match="VICP::HOST::INSTR"):
         connect("127.0.0.1")
     with virtual_scope("rigol", Cables(), Faults()) as table:
-        with pytest.raises(InputError, match=r"RIGOL.* no lecroy scope"):
+        with pytest.raises(InputError, match=r"RIGOL.* not a lecroy scope"):
             connect(table["address"])
         with pytest.raises(InputError, match="does not load"):
             connect(table["address"], visa_library="@absent")

@@ -1,5 +1,6 @@
-"""A ChipWhisperer in the place of libusb, so that all of the real library runs above it.
+"""A virtual ChipWhisperer. It replaces libusb, so all of the real library runs above it.
 
+This module answers USB requests, `fpga` holds the registers, and `target` is the attached board.
 Requests are those of the library's naeusb.py. Beside the scopes' common faults it knows
 "usb_error" (an arming finds the cable pulled and plugged in again) and "stream_overflow".
 """
@@ -22,7 +23,7 @@ from ladderlab.acquisition.virtual.usb import SERIAL_NUMBER, UsbDevice, on_usb
 from ladderlab.acquisition.virtual.wiring import Cables, Faults, Pulse
 from ladderlab.targets.firmware.boards import board_named
 
-# Their pauses, some seconds in all, are for clocks and boot loaders that are ready here at once.
+# These modules sleep for seconds to await clocks and boot loaders. The twin's are ready at once.
 _IMPATIENT = (
     "capture.scopes.cwhardware.ChipWhispererHuskyClock",
     "capture.api.programmers",
@@ -174,7 +175,7 @@ class VirtualChipWhisperer(UsbDevice):
             return bytearray(self.fpga.take(size).ljust(size, b"\0"))
 
     def handleEvents(self) -> None:
-        """A Husky's stream."""
+        """Deliver a Husky's streamed samples to the pending transfers."""
         with self._changed:
             if not self._changed.wait_for(lambda: self.fpga.fifo, 0.05):
                 return

@@ -163,7 +163,7 @@ class Fpga:
 
     def _arm(self) -> None:
         if self.registers[PRESAMPLES]:
-            self._segment = 0  # without them, a Husky between segments does not start afresh
+            self._segment = 0  # without presamples, a Husky keeps its count of segments
         self._armed, self._capturing, self._done = True, True, False
         self._logged = self._high = 0
         self._records, self.fifo = [], bytearray()

@@ -54,7 +54,9 @@ class Header:
 
     def levels(self) -> int:
         """The A35's INIT_B on TIO3, and its DONE on PDID."""
-        return 0x04 | 0x80 * (self._fpga.pins is not None) if self._fpga else 0
+        if not self._fpga:
+            return 0
+        return 0x04 if self._fpga.pins is None else 0x84
 
     def set_pins(self, reset: bool, pdic: bool) -> None:
         name = self.board.name if self.board else ""
@@ -122,7 +124,7 @@ class Header:
         return data
 
     def _program(self, offset: int, data: bytes) -> None:
-        """Only an erase sets bits."""
+        """Program the flash. As in a real one, this can only clear bits."""
         old = self.flash[offset : offset + len(data)]
         self.flash[offset : offset + len(data)] = bytes(map(int.__and__, old, data))
         self._flashed = True
