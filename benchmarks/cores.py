@@ -11,10 +11,10 @@ from random import Random
 from ladderlab.campaigns.explore import FAMILIES, operations, point_of
 from ladderlab.curves.settings import Protection
 from ladderlab.simulation.rtl.core import compute
+from ladderlab.targets.computation import Job
 from ladderlab.targets.fpga.catalogue import Variety
 from ladderlab.targets.fpga.design import designs_of
 from ladderlab.targets.fpga.published import PUBLISHED, SASDRICH_COSTS
-from ladderlab.targets.job import Job
 
 
 def row(*cells):

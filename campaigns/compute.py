@@ -12,10 +12,10 @@ from ladderlab.campaigns.spec.reader import validated
 from ladderlab.curves import Scheme, scheme_named
 from ladderlab.curves.settings import Protection
 from ladderlab.curves.sidh import Sidh
+from ladderlab.targets.computation import Job
 from ladderlab.targets.firmware.cpus import CPUS
 from ladderlab.targets.fpga import require_tools
 from ladderlab.targets.fpga.catalogue import FPGAS, CoreOptions, variety_of
-from ladderlab.targets.job import Job
 
 REFERENCE = "reference"
 TARGETS = (REFERENCE, *CPUS, *FPGAS)

@@ -7,10 +7,10 @@ from itertools import product
 from ladderlab import InputError, unknown
 from ladderlab.curves.settings import Protection
 from ladderlab.curves.sidh import PRIMES
+from ladderlab.targets.computation import Job
 from ladderlab.targets.fpga.catalogue import Variety, variety_of
 from ladderlab.targets.fpga.design import Design, designs_of
 from ladderlab.targets.fpga.published import PUBLISHED, Published
-from ladderlab.targets.job import Job
 
 FAMILIES = ("x25519", "kummer", *(prime.name for prime in PRIMES))
 

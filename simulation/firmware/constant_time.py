@@ -7,9 +7,9 @@ from ladderlab.curves import Scheme
 from ladderlab.curves.settings import Protection
 from ladderlab.simulation.cpu.labels import RANDOMNESS, SECRET
 from ladderlab.simulation.firmware.machine import Firmware
+from ladderlab.targets.computation import Job
 from ladderlab.targets.firmware.image import Image
 from ladderlab.targets.firmware.settings import REFUSALS, pack_settings
-from ladderlab.targets.job import Job
 from ladderlab.tracesets.source import as_rows
 
 

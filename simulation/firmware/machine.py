@@ -13,9 +13,9 @@ from ladderlab.simulation.cpu.faults import Diverged
 from ladderlab.simulation.cpu.lanes import LANES
 from ladderlab.simulation.cpu.machine import Machine, fill_lanes
 from ladderlab.simulation.cpu.program import Program, flatten
+from ladderlab.targets.computation import Job
 from ladderlab.targets.firmware.image import Image
 from ladderlab.targets.firmware.settings import REFUSALS, pack_settings
-from ladderlab.targets.job import Job
 from ladderlab.tracesets.source import Rows, as_rows
 
 

@@ -13,11 +13,11 @@ from ladderlab import TargetError
 from ladderlab.curves.settings import Protection
 from ladderlab.simulation.rtl.compiler import compile_model, rtlil_of
 from ladderlab.simulation.rtl.simulator import Simulator
+from ladderlab.targets.computation import Job
 from ladderlab.targets.fpga.client import Client, Run
 from ladderlab.targets.fpga.design import WHOLE, Design
 from ladderlab.targets.fpga.gateware.core import Core
 from ladderlab.targets.fpga.registers import READ_LATENCY
-from ladderlab.targets.job import Job
 
 WRITE, FRAME_ERROR = 1 << 24, 1 << 25  # above the address and the data
 BUSY, TRIGGER = 1 << 8, 1 << 9  # above the data read

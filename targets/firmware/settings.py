@@ -4,7 +4,7 @@ import struct
 
 from ladderlab.curves import Scheme
 from ladderlab.curves.settings import COUNTERMEASURES, Protection, Window
-from ladderlab.targets.job import Job
+from ladderlab.targets.computation import Job
 
 _REGIONS = ("setup", "ladder", "isogeny", "finish", None)
 REFUSALS = {

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from ladderlab import InputError, TargetError
 from ladderlab.curves.settings import COUNTERMEASURES, REGIONS, Protection, Window
+from ladderlab.targets.computation import Job
 from ladderlab.targets.fpga.design import WHOLE, Design
 from ladderlab.targets.fpga.layout import SETTINGS
 from ladderlab.targets.fpga.registers import (
@@ -16,7 +17,6 @@ from ladderlab.targets.fpga.registers import (
     Register,
 )
 from ladderlab.targets.fpga.units.keys import Keys
-from ladderlab.targets.job import Job
 
 CAUSES = {
     Error.RANGE: "an operand is out of range",

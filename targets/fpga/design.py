@@ -10,6 +10,7 @@ from typing import Any
 from ladderlab import InputError
 from ladderlab.curves import Scheme, scheme_named
 from ladderlab.curves.settings import REGIONS, Protection, Window
+from ladderlab.targets.computation import Job
 from ladderlab.targets.fpga import activity, timeline
 from ladderlab.targets.fpga.architecture import Architecture
 from ladderlab.targets.fpga.catalogue import CoreOptions, Variety, variety_of
@@ -22,7 +23,6 @@ from ladderlab.targets.fpga.routines.kummer import KummerRoutines
 from ladderlab.targets.fpga.routines.sidh import SidhExchange, SidhLadder
 from ladderlab.targets.fpga.routines.x25519 import X25519Routines
 from ladderlab.targets.fpga.script import Setting
-from ladderlab.targets.job import Job
 from ladderlab.tracesets.samplemap import SampleMap
 
 WHOLE = Window("finish", 0, 1)  # a run that stops there is a complete one

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ladderlab.curves.settings import Region
+from ladderlab.targets.computation import Job
 from ladderlab.targets.fpga.graph import Block
-from ladderlab.targets.job import Job
 
 
 class Setting(NamedTuple):

@@ -7,11 +7,11 @@ from functools import partial
 from itertools import groupby
 
 from ladderlab.curves import Scheme
+from ladderlab.targets.computation import Job
 from ladderlab.targets.fpga.architecture import Architecture
 from ladderlab.targets.fpga.graph import Block, Value, Variable
 from ladderlab.targets.fpga.lowering import Lowered, Place
 from ladderlab.targets.fpga.script import Call, Script, Setting
-from ladderlab.targets.job import Job
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,13 +7,13 @@ from ladderlab.curves import Scheme
 from ladderlab.curves import montgomery as mont
 from ladderlab.curves.sidh import Sidh
 from ladderlab.curves.strategy import optimal_strategy
+from ladderlab.targets.computation import Job
 from ladderlab.targets.fpga.architecture import Architecture
 from ladderlab.targets.fpga.constraints import constraints_of
 from ladderlab.targets.fpga.graph import Block, Variable
 from ladderlab.targets.fpga.lowering import Element, Lowered, Place
 from ladderlab.targets.fpga.routines.base import Lane, Routines
 from ladderlab.targets.fpga.script import Call, Setting
-from ladderlab.targets.job import Job
 
 _STORED = 12  # points that wait on the stack (Koziel et al., section 4.4)
 _PUSHED = 3  # points of the peer's basis, which lie below them in key generation

@@ -19,12 +19,12 @@ from ladderlab.simulation.rtl.core import (
     model_of,
 )
 from ladderlab.simulation.rtl.source import unit_of
+from ladderlab.targets.computation import Job
 from ladderlab.targets.fpga.catalogue import CoreOptions
 from ladderlab.targets.fpga.client import CoreError
 from ladderlab.targets.fpga.design import WHOLE, design_of
 from ladderlab.targets.fpga.layout import SETTINGS
 from ladderlab.targets.fpga.registers import Error, Register
-from ladderlab.targets.job import Job
 
 whole, slow = pytest.mark.whole, pytest.mark.slow
 RPC, FEW = Protection(frozenset(["rpc"])), Window("ladder", 0, 3)

@@ -15,6 +15,7 @@ from cobs import cobs
 
 from ladderlab.curves import scheme_named
 from ladderlab.curves.settings import COUNTERMEASURES, Protection, Window
+from ladderlab.targets.computation import Job
 from ladderlab.targets.firmware import parameters
 from ladderlab.targets.firmware.board_image import board_header
 from ladderlab.targets.firmware.boards import BOARDS
@@ -22,7 +23,6 @@ from ladderlab.targets.firmware.build import FOLDER
 from ladderlab.targets.firmware.cpus import CPUS
 from ladderlab.targets.firmware.settings import pack_settings
 from ladderlab.targets.firmware.simpleserial import Status, crc8, encode_reply, encode_request
-from ladderlab.targets.job import Job
 
 SCHEME = scheme_named("sidh-p751-bob")  # its point, randomness and output all take several frames
 FLASH = (string.digits + string.ascii_letters).encode()

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from ladderlab.curves.kummer import INVERSE_DUAL, INVERSE_THETA
-from ladderlab.targets.firmware.assembly.msp430_routine import Operand, Routine, Word
-from ladderlab.targets.firmware.assembly.msp430_words import (
+from ladderlab.targets.firmware.assembly.msp430.routine import Operand, Routine, Word
+from ladderlab.targets.firmware.assembly.msp430.words import (
     Columns,
     Limb,
     Term,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ladderlab.targets.firmware.assembly.msp430_routine import (
+from ladderlab.targets.firmware.assembly.msp430.routine import (
     RESULTS,
     Operand,
     Port,

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from ladderlab.targets.firmware.assembly.msp430_routine import Routine, Word
-from ladderlab.targets.firmware.assembly.msp430_words import (
+from ladderlab.targets.firmware.assembly.msp430.routine import Routine, Word
+from ladderlab.targets.firmware.assembly.msp430.words import (
     Columns,
     column,
     combine,

@@ -17,7 +17,7 @@ from ladderlab.simulation.firmware.machine import Firmware
 from ladderlab.simulation.isa.microcode import BUS, HIDDEN, SHADOW, Kind
 from ladderlab.simulation.isa.msp430.decoder import MSP430, decode
 from ladderlab.simulation.isa.msp430.multiplier import PORTS
-from ladderlab.targets.firmware.assembly.msp430_routine import Port, Routine
+from ladderlab.targets.firmware.assembly.msp430.routine import Port, Routine
 from ladderlab.targets.firmware.build import build_image
 from ladderlab.targets.firmware.cpus import CPUS
 from ladderlab.tracesets.source import as_rows

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from ladderlab.targets.firmware.assembly.arm_routine import Routine, Value, function
+from ladderlab.targets.firmware.assembly.arm.routine import Routine, Value, function
 
 HEADER = ".syntax unified\n.thumb\n.text\n\n"
 STRIP = 5  # five words, five partial sums, a carry, a word of b and two pointers: 14 registers

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ladderlab.curves.kummer import INVERSE_DUAL, INVERSE_THETA
-from ladderlab.targets.firmware.assembly.arm_routine import Routine, Value
-from ladderlab.targets.firmware.assembly.arm_words import (
+from ladderlab.targets.firmware.assembly.arm.routine import Routine, Value
+from ladderlab.targets.firmware.assembly.arm.words import (
     add,
     borrow_mask,
     multiply,

@@ -13,6 +13,7 @@ from ladderlab.curves.settings import COUNTERMEASURES, Protection, Window
 from ladderlab.simulation.boards import EmulatedBoard
 from ladderlab.simulation.cpu.engine import Probe, Weights
 from ladderlab.simulation.cpu.lanes import rows
+from ladderlab.targets.computation import Job
 from ladderlab.targets.firmware.board_image import build_for_board
 from ladderlab.targets.firmware.boards import BOARDS
 from ladderlab.targets.firmware.client import Client
@@ -27,7 +28,6 @@ from ladderlab.targets.firmware.simpleserial import (
     decode_reply,
     encode_request,
 )
-from ladderlab.targets.job import Job
 
 X25519 = scheme_named("x25519")
 RPC, EVERYTHING = Protection(frozenset({"rpc"})), Protection(frozenset(COUNTERMEASURES))

@@ -8,9 +8,9 @@ from ladderlab.curves.settings import COUNTERMEASURES, Protection
 from ladderlab.simulation.cpu.faults import Tainted
 from ladderlab.simulation.firmware.constant_time import check_constant_time
 from ladderlab.simulation.firmware.machine import compute
+from ladderlab.targets.computation import Job
 from ladderlab.targets.firmware.build import build_image
 from ladderlab.targets.firmware.cpus import CPUS
-from ladderlab.targets.job import Job
 
 X25519 = scheme_named("x25519")
 EVERYTHING = frozenset(COUNTERMEASURES)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from ladderlab.targets.firmware.assembly.arm_routine import Routine, Value
-from ladderlab.targets.firmware.assembly.arm_words import STRIP, Columns, add, borrow_mask, subtract
+from ladderlab.targets.firmware.assembly.arm.routine import Routine, Value
+from ladderlab.targets.firmware.assembly.arm.words import STRIP, Columns, add, borrow_mask, subtract
 
 
 class _Generator:
