@@ -11,7 +11,7 @@ from random import Random
 from ladderlab.campaigns.explore import FAMILIES, operations, point_of
 from ladderlab.curves.settings import Protection
 from ladderlab.simulation.rtl.core import compute
-from ladderlab.targets.computation import Job
+from ladderlab.targets.computation import Computation
 from ladderlab.targets.fpga.catalogue import Variety
 from ladderlab.targets.fpga.design import designs_of
 from ladderlab.targets.fpga.published import PUBLISHED, SASDRICH_COSTS
@@ -29,7 +29,7 @@ def headline(variety):
 
 def counted(design, protection, job):
     scheme, rng = design.scheme, Random(1)
-    public = job == Job.PUBLIC_KEY
+    public = job == Computation.PUBLIC_KEY
     runs = [
         (
             scheme.sample_secret(rng),
@@ -54,7 +54,7 @@ def costs():
         periods = design.periods(protection)
         setup = sum(period.schedule.period for period in periods if period.region == "setup")
         return setup - design.twist_cycles(protection), counted(
-            design, protection, Job.SHARED_SECRET
+            design, protection, Computation.SHARED_SECRET
         ) - setup
 
     print()

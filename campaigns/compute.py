@@ -12,7 +12,7 @@ from ladderlab.campaigns.spec.reader import validated
 from ladderlab.curves import Scheme, scheme_named
 from ladderlab.curves.settings import Protection
 from ladderlab.curves.sidh import Sidh
-from ladderlab.targets.computation import Job
+from ladderlab.targets.computation import Computation
 from ladderlab.targets.firmware.cpus import CPUS
 from ladderlab.targets.fpga import require_tools
 from ladderlab.targets.fpga.catalogue import FPGAS, CoreOptions, variety_of
@@ -195,10 +195,16 @@ def _on_gateware(
 
     design, rng = design_of(scheme.name, target, options, notify), SystemRandom()
 
-    def job(request: Request) -> Job:
+    def job(request: Request) -> Computation:
         # Only SIDH's public key is more than a shared secret with the base point.
         public = request.public is None and isinstance(scheme, Sidh)
-        return Job.LADDER_X if ladder else Job.PUBLIC_KEY if public else Job.SHARED_SECRET
+        return (
+            Computation.LADDER_X
+            if ladder
+            else Computation.PUBLIC_KEY
+            if public
+            else Computation.SHARED_SECRET
+        )
 
     for batch in batches:
         answers: dict[Request, tuple[bytes, int]] = {}

@@ -103,7 +103,7 @@ def _digitize(
     put(state, 3, s3)
 
 
-class Scope:
+class Digitizer:
     """Digitizes up to `tile` samples at a time. A trace's noise depends on its seed and index."""
 
     def __init__(self, model: ScopeModel, seed: int, tile: int) -> None:

@@ -7,7 +7,7 @@ from itertools import product
 from ladderlab import InputError, unknown
 from ladderlab.curves.settings import Protection
 from ladderlab.curves.sidh import PRIMES
-from ladderlab.targets.computation import Job
+from ladderlab.targets.computation import Computation
 from ladderlab.targets.fpga.catalogue import Variety, variety_of
 from ladderlab.targets.fpga.design import Design, designs_of
 from ladderlab.targets.fpga.published import PUBLISHED, Published
@@ -49,9 +49,13 @@ def varieties(family: str) -> list[Variety]:
     return [Variety("fpga-tiny", family), *compact, Variety("fpga-fast", family)]
 
 
-def operations(designs: Sequence[Design]) -> list[tuple[Design, Job]]:
+def operations(designs: Sequence[Design]) -> list[tuple[Design, Computation]]:
     """What the papers count: one shared secret, or both parties' two rounds of SIDH."""
-    jobs = (Job.PUBLIC_KEY, Job.SHARED_SECRET) if len(designs) > 1 else (Job.SHARED_SECRET,)
+    jobs = (
+        (Computation.PUBLIC_KEY, Computation.SHARED_SECRET)
+        if len(designs) > 1
+        else (Computation.SHARED_SECRET,)
+    )
     return list(product(designs, jobs))
 
 

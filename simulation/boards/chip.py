@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
 
 from ladderlab.simulation.boards.uart import Uart, Violation
-from ladderlab.targets.firmware.boards import Span
+from ladderlab.targets.firmware.boards import MemoryRange
 
 
 class Register(NamedTuple):
@@ -45,8 +45,8 @@ def require(holds: object, complaint: str) -> None:
 class Chip(ABC):
     """The peripherals, as a reset leaves them."""
 
-    FLASH: ClassVar[Span]
-    RAM: ClassVar[Span]
+    FLASH: ClassVar[MemoryRange]
+    RAM: ClassVar[MemoryRange]
     REGISTERS: ClassVar[dict[int, Register]]
     TRANSMIT: ClassVar[str]  # the register that takes the UART's bytes
 
@@ -58,7 +58,7 @@ class Chip(ABC):
         self.power_up()
 
     @classmethod
-    def memory(cls, rom_base: int) -> Span:
+    def memory(cls, rom_base: int) -> MemoryRange:
         """What the firmware can write."""
         return cls.RAM
 

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from ladderlab.simulation.boards.chip import Chip, ChipReset, Register, Wiring, bits, require, unmet
-from ladderlab.targets.firmware.boards import KB, Span
+from ladderlab.targets.firmware.boards import KB, MemoryRange
 
 _TRIGGER, _TX, _RX = 2, 0, 1
 _DCO_HZ = (1e6, 2.67e6, 3.5e6, 4e6, 5.33e6, 7e6, 8e6, 8e6)
@@ -12,7 +12,7 @@ _LOCKED = ("FR", "CS", "MPU")  # modules with a password in the high byte of the
 
 
 class Fr5994(Chip):
-    FLASH, RAM = Span(0x4000, 48 * KB), Span(0x1C00, 8 * KB)
+    FLASH, RAM = MemoryRange(0x4000, 48 * KB), MemoryRange(0x1C00, 8 * KB)
     TRANSMIT = "UCA0TXBUF"
     REGISTERS: ClassVar = {
         0x0120: Register("PMMCTL0", 2),
@@ -43,9 +43,11 @@ class Fr5994(Chip):
     }
 
     @classmethod
-    def memory(cls, rom_base: int) -> Span:
+    def memory(cls, rom_base: int) -> MemoryRange:
         """With the FRAM below the image, if any. The 1 KB between the two then passes for RAM."""
-        return Span(cls.RAM.start, rom_base - cls.RAM.start) if rom_base > 0x4000 else cls.RAM
+        return (
+            MemoryRange(cls.RAM.start, rom_base - cls.RAM.start) if rom_base > 0x4000 else cls.RAM
+        )
 
     def power_up(self) -> None:
         require(self.flash(0xFF80, 4) in (0, 0xFFFF_FFFF), "the JTAG signature locks the chip")

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from ladderlab.simulation.boards.chip import CortexM4, Register, Wiring, bits, require, unmet
-from ladderlab.targets.firmware.boards import KB, Span
+from ladderlab.targets.firmware.boards import KB, MemoryRange
 
 _TRIGGER, _RX, _TX = 9, 16, 17
 _PHY_HZ, _FLL_HZ = 50e6, 32768 * 640  # the clock on EXTAL0, and the one that a reset selects
@@ -14,7 +14,10 @@ _KEY_CYCLES, _WINDOW_CYCLES = 20, 256  # between the watchdog's keys; from a res
 
 
 class K64f(CortexM4):
-    FLASH, RAM = Span(0, 1024 * KB), Span(0x2000_0000, 192 * KB)  # SRAM_L is not modelled
+    FLASH, RAM = (
+        MemoryRange(0, 1024 * KB),
+        MemoryRange(0x2000_0000, 192 * KB),
+    )  # SRAM_L is not modelled
     TRANSMIT = "UART_D"
     REGISTERS: ClassVar = {
         **CortexM4.REGISTERS,

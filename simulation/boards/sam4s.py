@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from ladderlab.simulation.boards.chip import CortexM4, Register, Wiring, bits, require, unmet
-from ladderlab.targets.firmware.boards import KB, Span
+from ladderlab.targets.firmware.boards import KB, MemoryRange
 
 _TRIGGER, _RX, _TX = 7, 9, 10
 _UART0 = 8  # its peripheral identifier
@@ -21,7 +21,7 @@ _SWITCHES = {
 
 
 class Sam4s(CortexM4):
-    FLASH, RAM = Span(0x0040_0000, 128 * KB), Span(0x2000_0000, 64 * KB)
+    FLASH, RAM = MemoryRange(0x0040_0000, 128 * KB), MemoryRange(0x2000_0000, 64 * KB)
     TRANSMIT = "UART_THR"
     REGISTERS: ClassVar = {
         **CortexM4.REGISTERS,

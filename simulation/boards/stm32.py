@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from ladderlab.simulation.boards.chip import CortexM4, Register, Wiring, bits, require, unmet
-from ladderlab.targets.firmware.boards import KB, Span
+from ladderlab.targets.firmware.boards import KB, MemoryRange
 
 _HSION, _HSEON, _HSERDY, _HSEBYP = 1, 1 << 16, 1 << 17, 1 << 18
 _TX, _RX, _TRIGGER = 9, 10, 12
@@ -95,7 +95,7 @@ class _Stm32(CortexM4):
 
 
 class Stm32F3(_Stm32):
-    FLASH, RAM = Span(0x0800_0000, 256 * KB), Span(0x2000_0000, 40 * KB)
+    FLASH, RAM = MemoryRange(0x0800_0000, 256 * KB), MemoryRange(0x2000_0000, 40 * KB)
     INTERNAL_HZ, NO_WAIT_HZ, ENABLE, TRANSMIT = 8e6, 24e6, 0, "USART_TDR"
     GATES: ClassVar = {"GPIO": ("RCC_AHBENR", 17), "USART": ("RCC_APB2ENR", 14)}
     REGISTERS: ClassVar = {
@@ -128,7 +128,7 @@ class Stm32F3(_Stm32):
 
 
 class Stm32F4(_Stm32):
-    FLASH, RAM = Span(0x0800_0000, 1024 * KB), Span(0x2000_0000, 128 * KB)
+    FLASH, RAM = MemoryRange(0x0800_0000, 1024 * KB), MemoryRange(0x2000_0000, 128 * KB)
     INTERNAL_HZ, NO_WAIT_HZ, ENABLE, TRANSMIT = 16e6, 30e6, 13, "USART_DR"
     GATES: ClassVar = {"GPIO": ("RCC_AHB1ENR", 0), "USART": ("RCC_APB2ENR", 4)}
     REGISTERS: ClassVar = {

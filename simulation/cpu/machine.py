@@ -19,7 +19,7 @@ from ladderlab.simulation.cpu.faults import (
     UnknownInstruction,
 )
 from ladderlab.simulation.cpu.lanes import LANES, rows
-from ladderlab.simulation.cpu.memory import Memory, Region, lay_out, offset_in
+from ladderlab.simulation.cpu.memory import Memory, Segment, lay_out, offset_in
 from ladderlab.simulation.cpu.paths import FRAMES, Paths
 from ladderlab.simulation.cpu.program import Program
 from ladderlab.simulation.cpu.taint import CALLERS, NOTES, USES, VARIED, Dependence, Taint
@@ -66,7 +66,7 @@ class Machine:
         ram: bytes,
         peripherals: Peripherals | None = None,
         *,
-        more: Sequence[Region] = (),
+        more: Sequence[Segment] = (),
         pilot: int | None = None,
     ) -> None:
         self.program, self.peripherals, self.pilot = program, peripherals, pilot

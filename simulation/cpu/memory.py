@@ -12,7 +12,7 @@ from ladderlab.simulation.cpu.compiled import inlined
 from ladderlab.simulation.cpu.lanes import LANES, get, splat
 from ladderlab.simulation.isa.microcode import ACTIVE, ADDRESS, DATA
 
-Region = tuple[int, bytes]  # its address and contents
+Segment = tuple[int, bytes]  # its address and contents
 
 
 class Memory(NamedTuple):
@@ -32,7 +32,7 @@ class Memory(NamedTuple):
     address_mask: int
 
 
-def lay_out(regions: Sequence[Region]) -> tuple[bytes, NDArray[np.int64]]:
+def lay_out(regions: Sequence[Segment]) -> tuple[bytes, NDArray[np.int64]]:
     """The regions end to end, each from a word boundary, and their spans."""
     data, spans = bytearray(), []
     for address, contents in regions:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ladderlab.simulation.cpu.cycles import by_cycle
 from ladderlab.simulation.cpu.flow import Flow
-from ladderlab.simulation.cpu.memory import Region, lay_out, offset_in
+from ladderlab.simulation.cpu.memory import Segment, lay_out, offset_in
 from ladderlab.simulation.isa.microcode import (
     BUS,
     HIDDEN,
@@ -55,7 +55,7 @@ class Names(Protocol):
     def line_at(self, address: int) -> tuple[str | None, int | None]: ...
 
 
-def flatten(sections: list[Section]) -> Region:
+def flatten(sections: list[Section]) -> Segment:
     """One run of whole words that holds all the sections, and its address."""
     base = min(section.address for section in sections) & ~3
     end = max(section.address + len(section.data) for section in sections)
@@ -79,7 +79,7 @@ class Program:
         rom: bytes,
         image: Names | None = None,
         *,
-        more: Sequence[Region] = (),
+        more: Sequence[Segment] = (),
         stops: Iterable[int] = (),
         per_cycle: bool = False,
     ) -> None:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from ladderlab import InputError
 from ladderlab.simulation.cpu.program import FRONT_ENDS, Program
 from ladderlab.simulation.elf.call import Address, Argument, Buffer, Call, Number, Stub
-from ladderlab.simulation.elf.layout import Layout
-from ladderlab.targets.firmware.dwarf import Parameter, Result
+from ladderlab.simulation.elf.layout import MemoryLayout
+from ladderlab.targets.firmware.dwarf import Parameter, ReturnType
 from ladderlab.targets.firmware.elf import Elf, Symbol, altered_message
 from ladderlab.targets.firmware.prototype import role
 
@@ -22,7 +22,7 @@ class Entry(NamedTuple):
 class BoundStub(NamedTuple):
     name: str
     stub: Stub
-    result: Result
+    result: ReturnType
 
 
 def _check(name: str, arguments: tuple[Argument, ...], parameters: list[Parameter]) -> None:
@@ -66,7 +66,7 @@ class Binding:
         extended = "msp430x-large" if elf.long_calls else "msp430x"
         self.front_end = FRONT_ENDS[extended if call.cpu == "msp430" else call.cpu]
         function = elf.one(call.function)
-        self.layout = Layout(elf, call, function.address)
+        self.layout = MemoryLayout(elf, call, function.address)
         self.function = self._entry(function, call.arguments)
         self.setup = self._entry(elf.one(call.setup), call.setup_arguments) if call.setup else None
         self.stubs = {
@@ -99,7 +99,7 @@ class Binding:
             stub = stub._replace(out=registers[stub.out], size_in=size_in)
             if max(stub.out or 0, size_in or 0) > 3:
                 raise InputError(f"the stub of {name} needs its buffer and size in registers")
-        return BoundStub(name, stub, self.elf.result(symbol) or Result(8 * self.word))
+        return BoundStub(name, stub, self.elf.result(symbol) or ReturnType(8 * self.word))
 
     def _entry(self, function: Symbol, arguments: tuple[Argument, ...]) -> Entry:
         if parameters := self.elf.parameters(function):

@@ -21,7 +21,7 @@ class Finding(NamedTuple):
 
 
 def uses(dependences: Iterable[Dependence]) -> list[Any]:
-    """As `Findings.merge` takes them."""
+    """As `FindingLog.merge` takes them."""
     return [
         [*d.site[:2], d.use, [site.address for site in d.callers], d.labels, d.varied]
         for d in dependences
@@ -32,7 +32,7 @@ def pack(mask: NDArray[np.bool_]) -> str:
     return b64encode(zlib.compress(np.packbits(mask).tobytes(), 1)).decode()
 
 
-class Findings:
+class FindingLog:
     """Everything only grows, so a batch may be added twice, and batches in any order."""
 
     def __init__(self, samples: int) -> None:

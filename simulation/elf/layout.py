@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ladderlab import InputError
-from ladderlab.simulation.cpu.memory import Region
+from ladderlab.simulation.cpu.memory import Segment
 from ladderlab.simulation.elf.call import Buffer, Call
 from ladderlab.targets.firmware.elf import Elf
 
@@ -13,11 +13,11 @@ _NEAR = 4096  # bytes between sections that share a region
 _HEAP_STARTS = ("end", "_end", "__end__", "__heap_start__")  # where a C library's sbrk begins
 
 
-def _span(piece: Region) -> range:
+def _span(piece: Segment) -> range:
     return range(piece[0], piece[0] + len(piece[1]))
 
 
-def _regions(spans: Iterable[range], contents: Sequence[Region]) -> list[Region]:
+def _regions(spans: Iterable[range], contents: Sequence[Segment]) -> list[Segment]:
     """Whole words that cover the spans, with what `contents` puts there."""
     joined: list[list[int]] = []
     for span in sorted(filter(None, spans), key=lambda span: span.start):
@@ -35,12 +35,12 @@ def _regions(spans: Iterable[range], contents: Sequence[Region]) -> list[Region]
     return regions
 
 
-def _first(regions: list[Region], address: int) -> list[Region]:
+def _first(regions: list[Segment], address: int) -> list[Segment]:
     """The machine finds its first region fastest."""
     return sorted(regions, key=lambda region: address not in _span(region))
 
 
-class Layout:
+class MemoryLayout:
     """After the ELF's variables come the heap, the buffers and then the stack, where they fit."""
 
     def __init__(self, elf: Elf, call: Call, function: int) -> None:

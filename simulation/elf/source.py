@@ -21,7 +21,7 @@ from ladderlab.simulation.cpu.labels import SECRET
 from ladderlab.simulation.cpu.lanes import LANES, rows
 from ladderlab.simulation.elf.binding import Binding
 from ladderlab.simulation.elf.call import Call
-from ladderlab.simulation.elf.findings import Finding, Findings, pack, uses
+from ladderlab.simulation.elf.findings import Finding, FindingLog, pack, uses
 from ladderlab.simulation.elf.machine import OwnMachine
 from ladderlab.simulation.elf.paused import PausedRuns
 from ladderlab.simulation.elf.survey import Check, Survey, lanes_present
@@ -29,7 +29,7 @@ from ladderlab.simulation.elf.window import Take, WindowRun
 from ladderlab.simulation.firmware.source import integer_weights
 from ladderlab.simulation.isa.microcode import LEAKING
 from ladderlab.simulation.models import LeakageModel, ScopeModel
-from ladderlab.simulation.scope import TILE, Scope, trace_format
+from ladderlab.simulation.scope import TILE, Digitizer, trace_format
 from ladderlab.targets.firmware.elf import Elf
 from ladderlab.tracesets.source import Inputs, Rows, TileSink
 
@@ -68,7 +68,7 @@ class OwnFirmware:
         own, probe, _ = self._rig()
         self.survey = Survey(own, probe, pilot, spares, check)
         self.boot_calls, self.sample_map = own.boot_calls, self.survey.sample_map
-        self.findings = Findings(len(self.sample_map))
+        self.findings = FindingLog(len(self.sample_map))
         self.findings.merge({"uses": uses(self.survey.dependences)})
         # It gets all findings, before the batch that added to them can reach a checkpoint.
         self.on_finding: Callable[[dict[str, Any]], None] = lambda state: None
@@ -98,16 +98,16 @@ class OwnFirmware:
         part._samples, part.format = samples, replace(self.format, samples=len(samples))
         return part
 
-    def _rig(self) -> tuple[OwnMachine, Probe, Scope]:
+    def _rig(self) -> tuple[OwnMachine, Probe, Digitizer]:
         """This thread's machine, probe and scope."""
         if not hasattr(self._threads, "rig"):
             sites, present = np.zeros(TILE, np.uint32), np.zeros(TILE, np.uint64)
             self._threads.rig = (
                 OwnMachine(self.binding, self._pilot),
                 Probe(rows(TILE), sites, self._weights, present),
-                Scope(self._scope, self._seed, TILE),
+                Digitizer(self._scope, self._seed, TILE),
             )
-        rig: tuple[OwnMachine, Probe, Scope] = self._threads.rig
+        rig: tuple[OwnMachine, Probe, Digitizer] = self._threads.rig
         return rig
 
     def _run(

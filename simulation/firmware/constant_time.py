@@ -7,14 +7,17 @@ from ladderlab.curves import Scheme
 from ladderlab.curves.settings import Protection
 from ladderlab.simulation.cpu.labels import RANDOMNESS, SECRET
 from ladderlab.simulation.firmware.machine import Firmware
-from ladderlab.targets.computation import Job
+from ladderlab.targets.computation import Computation
 from ladderlab.targets.firmware.image import Image
 from ladderlab.targets.firmware.settings import REFUSALS, pack_settings
 from ladderlab.tracesets.source import as_rows
 
 
 def check_constant_time(
-    image: Image, scheme: Scheme, protection: Protection, job: Job = Job.SHARED_SECRET
+    image: Image,
+    scheme: Scheme,
+    protection: Protection,
+    job: Computation = Computation.SHARED_SECRET,
 ) -> None:
     """Raise `Tainted` at a branch, predicate, division or address that could depend on the secret
     or the randomness. One run covers them all, since none of them can change the path.

@@ -13,7 +13,7 @@ from ladderlab.simulation.cpu.faults import Diverged
 from ladderlab.simulation.cpu.lanes import LANES
 from ladderlab.simulation.cpu.machine import Machine, fill_lanes
 from ladderlab.simulation.cpu.program import Program, flatten
-from ladderlab.targets.computation import Job
+from ladderlab.targets.computation import Computation
 from ladderlab.targets.firmware.image import Image
 from ladderlab.targets.firmware.settings import REFUSALS, pack_settings
 from ladderlab.tracesets.source import Rows, as_rows
@@ -81,7 +81,7 @@ def compute(
     firmware = Firmware(image)
     answers: dict[int, Answer] = {}
 
-    def run(kind: Job, batch: list[int]) -> None:
+    def run(kind: Computation, batch: list[int]) -> None:
         inputs = ((s, p or scheme.base_point, r) for s, p, r in (jobs[i] for i in batch))
         settings = pack_settings(scheme, protection, job=kind)
         firmware.load(settings, *map(as_rows, zip(*inputs, strict=True)))
@@ -96,9 +96,15 @@ def compute(
             refusal = REFUSALS[status] if status else None
             answers[i] = Answer(b"" if refusal else output, cycles, refusal)
 
-    by_kind: dict[Job, list[int]] = {}
+    by_kind: dict[Computation, list[int]] = {}
     for i, (_, point, _) in enumerate(jobs):
-        kind = Job.LADDER_X if ladder_only else Job.SHARED_SECRET if point else Job.PUBLIC_KEY
+        kind = (
+            Computation.LADDER_X
+            if ladder_only
+            else Computation.SHARED_SECRET
+            if point
+            else Computation.PUBLIC_KEY
+        )
         by_kind.setdefault(kind, []).append(i)
     for kind, indices in by_kind.items():
         for start in range(0, len(indices), LANES):

@@ -20,7 +20,7 @@ from ladderlab.simulation.cpu.mapping import keep_operations, map_samples
 from ladderlab.simulation.cpu.program import Program
 from ladderlab.simulation.firmware.machine import Firmware
 from ladderlab.simulation.models import LeakageModel, ScopeModel
-from ladderlab.simulation.scope import FRACTION_BITS, TILE, Scope, trace_format
+from ladderlab.simulation.scope import FRACTION_BITS, TILE, Digitizer, trace_format
 from ladderlab.targets.firmware.image import Image
 from ladderlab.targets.firmware.settings import REFUSALS, pack_settings
 from ladderlab.tracesets.source import Inputs, Rows, TileSink, TimingLeak, as_rows
@@ -29,7 +29,7 @@ _program_of = lru_cache(maxsize=4)(Program.of)  # a campaign's variants translat
 
 
 def integer_weights(leakage: LeakageModel, scope: ScopeModel) -> Weights:
-    """In the units that `Scope` takes."""
+    """In the units that `Digitizer` takes."""
     unit = scope.gain * (1 << FRACTION_BITS)
     weights = {name: round(weight * unit) for name, weight in leakage.weights().items()}
     for name, weight in leakage.weights().items():
@@ -90,13 +90,13 @@ class SimulatedFirmware:
             "scope": scope.model_dump(),
         }
 
-    def _rig(self) -> tuple[Firmware, Probe, Scope]:
+    def _rig(self) -> tuple[Firmware, Probe, Digitizer]:
         """This thread's machine, probe and scope."""
         if not hasattr(self._threads, "rig"):
             probe = Probe(rows(TILE), np.zeros(TILE, np.uint32), self._weights)
-            scope = Scope(self._scope, self._seed, TILE)
+            scope = Digitizer(self._scope, self._seed, TILE)
             self._threads.rig = Firmware(self._image, self._program), probe, scope
-        rig: tuple[Firmware, Probe, Scope] = self._threads.rig
+        rig: tuple[Firmware, Probe, Digitizer] = self._threads.rig
         return rig
 
     def _run(self, inputs: Inputs, take: Callable[[Probe, int], None]) -> list[bytes]:

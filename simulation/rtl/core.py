@@ -13,7 +13,7 @@ from ladderlab import TargetError
 from ladderlab.curves.settings import Protection
 from ladderlab.simulation.rtl.compiler import compile_model, rtlil_of
 from ladderlab.simulation.rtl.simulator import Simulator
-from ladderlab.targets.computation import Job
+from ladderlab.targets.computation import Computation
 from ladderlab.targets.fpga.client import Client, Run
 from ladderlab.targets.fpga.design import WHOLE, Design
 from ladderlab.targets.fpga.gateware.core import Core
@@ -74,7 +74,7 @@ class SimulatedCore:
 def compute(
     design: Design,
     protection: Protection,
-    job: Job,
+    job: Computation,
     runs: Sequence[Run],
     threads: int = 1,
     notify: Callable[[str], None] | None = None,

@@ -27,7 +27,7 @@ _SIGNATURES = {
 }
 
 
-class Stored(NamedTuple):
+class StateElement(NamedTuple):
     """A register or a memory."""
 
     path: tuple[str, ...]  # its modules from the top down, then its name
@@ -45,12 +45,12 @@ def _load(path: Path) -> ctypes.CDLL:
 
 
 @cache
-def _stored(path: Path) -> tuple[Stored, ...]:
-    c, found = _load(path), list[Stored]()
+def _stored(path: Path) -> tuple[StateElement, ...]:
+    c, found = _load(path), list[StateElement]()
     model = c.model_new()
     while name := c.model_name(model, item := len(found)):
         kind = c.model_width(model, item), c.model_is_memory(model, item)
-        found.append(Stored(tuple(name.decode().split()), *kind))
+        found.append(StateElement(tuple(name.decode().split()), *kind))
     c.model_free(model)
     return tuple(found)
 
@@ -73,12 +73,12 @@ class Simulator:
         """Back to the state after configuration."""
         self._c.model_reset(self._model)
 
-    def weigh(self, weight: Callable[[Stored], int]) -> None:
+    def weigh(self, weight: Callable[[StateElement], int]) -> None:
         """Set what a toggled bit counts in each register and memory."""
         weights = np.array([weight(stored) for stored in self.stored], np.uint32)
         self._c.model_weigh(self._model, weights.ctypes.data)
 
-    def flip(self, stored: Stored, bit: int) -> None:
+    def flip(self, stored: StateElement, bit: int) -> None:
         """Inject a fault into a register, or into a memory's first word."""
         if not 0 <= bit < stored.width:
             raise ValueError(f"{stored.path[-1]} has no bit {bit}")

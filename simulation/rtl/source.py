@@ -14,8 +14,8 @@ from ladderlab.simulation.cpu.batches import columns
 from ladderlab.simulation.cpu.lanes import LANES, rows
 from ladderlab.simulation.models import LeakageModel, ScopeModel
 from ladderlab.simulation.rtl.core import START_LATENCY, TRIGGER, SimulatedCore, model_of
-from ladderlab.simulation.rtl.simulator import Simulator, Stored, Words
-from ladderlab.simulation.scope import FRACTION_BITS, TILE, Scope, trace_format
+from ladderlab.simulation.rtl.simulator import Simulator, StateElement, Words
+from ladderlab.simulation.scope import FRACTION_BITS, TILE, Digitizer, trace_format
 from ladderlab.targets.fpga import activity, timeline
 from ladderlab.targets.fpga.design import Design
 from ladderlab.tracesets.source import Inputs, Rows, TileSink, TimingLeak, as_rows
@@ -24,7 +24,7 @@ _WEIGHT_STEPS = 256  # weights up to 10 on 2^20 bits stay within 32 bits
 _ABOVE_ANY_RAIL = 1 << 30
 
 
-def unit_of(stored: Stored) -> str:
+def unit_of(stored: StateElement) -> str:
     """A field unit's name, "registers", "controller" or "host"."""
     path = stored.path
     return path[path.index("processor") + 1] if "processor" in path[:-2] else "host"
@@ -147,7 +147,7 @@ class SimulatedGateware:
             np.arange(length) if self._kept is None else np.flatnonzero(self._kept[start:][:length])
         )
 
-    def _weight(self, stored: Stored) -> int:
+    def _weight(self, stored: StateElement) -> int:
         return self._weights[stored.memory] * (unit_of(stored) in self._units)
 
     def _cores(self, count: int) -> list[SimulatedCore]:
@@ -192,7 +192,7 @@ class SimulatedGateware:
             self._run(cores[i % len(cores)], inputs, i, toggles[i], outputs) for i in range(count)
         ]
         groups = range(0, count, LANES)
-        scopes = [Scope(self._scope, self._seed, toggles.shape[1]) for _ in groups]
+        scopes = [Digitizer(self._scope, self._seed, toggles.shape[1]) for _ in groups]
         for first, scope in zip(groups, scopes, strict=True):
             scope.arm(inputs.first + first)
         leakage, delivered = rows(toggles.shape[1]), 0

@@ -8,7 +8,7 @@ from ladderlab import InputError, unknown
 KB = 1024
 
 
-class Span(NamedTuple):
+class MemoryRange(NamedTuple):
     start: int
     size: int
 
@@ -26,8 +26,8 @@ class Board:
     name: str
     title: str
     cpu: str
-    flash: Span
-    ram: Span
+    flash: MemoryRange
+    ram: MemoryRange
     clock_hz: int
     baud: int  # at that clock
     pins: str
@@ -52,8 +52,8 @@ def _stm32(series: str, part: str, flash: int, ram: int) -> Board:
         name=f"cw308-stm32{series}",
         title=f"NewAE CW308T-STM32{series.upper()} ({part})",
         cpu="cortex-m4",
-        flash=Span(0x0800_0000, flash),
-        ram=Span(0x2000_0000, ram),
+        flash=MemoryRange(0x0800_0000, flash),
+        ram=MemoryRange(0x2000_0000, ram),
         clock_hz=7_372_800,
         baud=230_400,
         pins="TX PA9, RX PA10, trigger PA12",
@@ -70,8 +70,8 @@ _ALL = (
         name="cw312-sam4s",
         title="NewAE CW312T-SAM4S (ATSAM4S2A)",
         cpu="cortex-m4",
-        flash=Span(0x0040_0000, 128 * KB),
-        ram=Span(0x2000_0000, 64 * KB),
+        flash=MemoryRange(0x0040_0000, 128 * KB),
+        ram=MemoryRange(0x2000_0000, 64 * KB),
         clock_hz=7_372_800,
         baud=230_400,
         pins="TX PA10, RX PA9, trigger PA7",
@@ -83,9 +83,9 @@ _ALL = (
         name="frdm-k64f",
         title="NXP FRDM-K64F (MK64FN1M0)",
         cpu="cortex-m4",
-        flash=Span(0, 1024 * KB),
+        flash=MemoryRange(0, 1024 * KB),
         # The upper RAM only: the lower is on the bus that fetches code.
-        ram=Span(0x2000_0000, 192 * KB),
+        ram=MemoryRange(0x2000_0000, 192 * KB),
         clock_hz=25_000_000,
         baud=115_200,
         pins="TX PTB17, RX PTB16, trigger PTB9",
@@ -97,8 +97,8 @@ _ALL = (
         name="msp430fr5994",
         title="TI MSP-EXP430FR5994 LaunchPad",
         cpu="msp430",
-        flash=Span(0x4000, 0xFF80 - 0x4000),  # 16-bit addresses, up to the signatures
-        ram=Span(0x1C00, 8 * KB),
+        flash=MemoryRange(0x4000, 0xFF80 - 0x4000),  # 16-bit addresses, up to the signatures
+        ram=MemoryRange(0x1C00, 8 * KB),
         clock_hz=8_000_000,
         baud=115_200,
         pins="TX P2.0, RX P2.1, trigger P1.2",

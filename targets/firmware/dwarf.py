@@ -33,7 +33,7 @@ class Parameter(NamedTuple):
     size: int | None  # of its value, or of the array or structure that it points to
 
 
-class Result(NamedTuple):
+class ReturnType(NamedTuple):
     """What a function returns."""
 
     bits: int  # 0 for void, and 1 for bool
@@ -239,19 +239,19 @@ class DebugInfo:
             return None  # a structure may come back through a hidden first argument
         return found or None  # assembly and -g1 list none
 
-    def result(self, address: int) -> Result | None:
+    def result(self, address: int) -> ReturnType | None:
         scopes = self._scopes_at(address)
         if not scopes or not any(
             "DW_AT_encoding" in d.attributes for d in scopes[0].die.cu.iter_DIEs()
         ):
             return None  # assembly and -g1 describe no types, and there a function only seems void
         if (returned := _type(scopes[0].die)[0]) is None:
-            return Result(0)
+            return ReturnType(0)
         if returned.tag not in _SCALARS or (size := _size(returned)) is None:
             return None
         encoding = returned.attributes.get("DW_AT_encoding")
         encoding = encoding and encoding.value
-        return Result(1 if encoding == _BOOLEAN else 8 * size, encoding in _SIGNED)
+        return ReturnType(1 if encoding == _BOOLEAN else 8 * size, encoding in _SIGNED)
 
     def inlined_in(self, function: str, addresses: list[int]) -> bool:
         """Whether the units at these addresses hold an inlined copy of a function."""

@@ -15,7 +15,7 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from ladderlab import InputError, printable
-from ladderlab.targets.firmware.dwarf import DebugInfo, Frame, Parameter, Result
+from ladderlab.targets.firmware.dwarf import DebugInfo, Frame, Parameter, ReturnType
 from ladderlab.targets.firmware.image import Section, stored_pieces
 
 MAX_FILE_BYTES = 1 << 28
@@ -256,7 +256,7 @@ class Elf:
         with self._debugging():
             return None if function.altered else self._debug.parameters(function.address)
 
-    def result(self, function: Symbol) -> Result | None:
+    def result(self, function: Symbol) -> ReturnType | None:
         """None if that is not known."""
         with self._debugging():
             return self._debug.result(function.address)

@@ -22,7 +22,7 @@ class Section(NamedTuple):
     writable: bool
 
 
-class Symbol(NamedTuple):
+class Extent(NamedTuple):
     address: int
     size: int
 
@@ -49,14 +49,14 @@ class Image:
             for s in self._elf.iter_sections()
             if s["sh_flags"] & SH_FLAGS.SHF_ALLOC and s["sh_size"]
         ]
-        self.symbols: dict[str, Symbol] = {}
+        self.symbols: dict[str, Extent] = {}
         self._functions: list[tuple[int, int, str]] = []
         for entry in self._elf.get_section_by_name(".symtab").iter_symbols():
             address, size = entry["st_value"], entry["st_size"]
             if entry["st_info"]["type"] == "STT_FUNC":
                 address &= ~1  # the Thumb bit
                 self._functions.append((address, address + size, entry.name))
-            self.symbols[entry.name] = Symbol(address, size)
+            self.symbols[entry.name] = Extent(address, size)
         self._functions.sort()
 
     @cached_property

@@ -4,7 +4,7 @@ import struct
 
 from ladderlab.curves import Scheme
 from ladderlab.curves.settings import COUNTERMEASURES, Protection, Window
-from ladderlab.targets.computation import Job
+from ladderlab.targets.computation import Computation
 
 _REGIONS = ("setup", "ladder", "isogeny", "finish", None)
 REFUSALS = {
@@ -19,7 +19,7 @@ def pack_settings(
     scheme: Scheme,
     protection: Protection,
     window: Window | None = None,
-    job: Job = Job.SHARED_SECRET,
+    job: Computation = Computation.SHARED_SECRET,
     stop: bool = True,
 ) -> bytes:
     """A lab_settings_t. The trigger covers `window`, and with `stop` the run ends there."""

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from ladderlab import InputError, TargetError
 from ladderlab.curves.settings import COUNTERMEASURES, REGIONS, Protection, Window
-from ladderlab.targets.computation import Job
+from ladderlab.targets.computation import Computation
 from ladderlab.targets.fpga.design import WHOLE, Design
 from ladderlab.targets.fpga.layout import SETTINGS
 from ladderlab.targets.fpga.registers import (
@@ -54,7 +54,7 @@ class Client:
         self._started = set[int]()  # those not seen idle since their start
         self._choose(Protection(), WHOLE if not design.variety.ladder_only else Window(), None)
 
-    def _choose(self, protection: Protection, window: Window, job: Job | None) -> None:
+    def _choose(self, protection: Protection, window: Window, job: Computation | None) -> None:
         self._setting = self.design.setting(protection, window, job)
         self._protection, self._window = protection, window
 
@@ -78,7 +78,7 @@ class Client:
         self._link.write(Register.CORE, bytes([core]))
 
     def configure(
-        self, protection: Protection, window: Window = WHOLE, job: Job | None = None
+        self, protection: Protection, window: Window = WHOLE, job: Computation | None = None
     ) -> None:
         """The trigger will cover `window`, and the run stop after it."""
         self._choose(protection, window, job)
@@ -168,7 +168,7 @@ class Client:
             self._loaded.discard(self._core)  # the core may have lost some of them
             raise CoreError(status)
         scheme, layout, routines = self._scheme, self.design.layout, self.design.program.routines
-        public = self._setting.job == Job.PUBLIC_KEY and self._window.region == "finish"
+        public = self._setting.job == Computation.PUBLIC_KEY and self._window.region == "finish"
         total = scheme.point_size if public else scheme.output_size(self._window)
         size, first = (
             scheme.field.size // routines.degree,

@@ -10,7 +10,7 @@ from typing import Any
 from ladderlab import InputError
 from ladderlab.curves import Scheme, scheme_named
 from ladderlab.curves.settings import REGIONS, Protection, Window
-from ladderlab.targets.computation import Job
+from ladderlab.targets.computation import Computation
 from ladderlab.targets.fpga import activity, timeline
 from ladderlab.targets.fpga.architecture import Architecture
 from ladderlab.targets.fpga.catalogue import CoreOptions, Variety, variety_of
@@ -83,10 +83,12 @@ class Design:
             "gateware": True,
         }
 
-    def setting(self, protection: Protection, window: Window, job: Job | None = None) -> Setting:
+    def setting(
+        self, protection: Protection, window: Window, job: Computation | None = None
+    ) -> Setting:
         """Refuses what the core cannot do. The default job is the shared secret, or the ladder."""
         jobs = self.program.routines.jobs
-        self.variety.check(protection, None if job == Job.LADDER_X else window)
+        self.variety.check(protection, None if job == Computation.LADDER_X else window)
         self.scheme.check_window(window, protection)
         if job is not None and job not in jobs:
             raise InputError(f"{self.name} has only the ladder: compute it with --ladder")
@@ -102,17 +104,19 @@ class Design:
         )
 
     def periods(
-        self, protection: Protection, window: Window = WHOLE, job: Job | None = None
+        self, protection: Protection, window: Window = WHOLE, job: Computation | None = None
     ) -> Iterator[timeline.Period]:
         steps, factor = self.scheme.steps(protection), self.scheme.blinding_bits(protection) // 8
         setting = self.setting(protection, window, job)
         return timeline.periods(self.program, setting, window, steps["ladder"], factor)
 
-    def cycles(self, protection: Protection, window: Window = WHOLE, job: Job | None = None) -> int:
+    def cycles(
+        self, protection: Protection, window: Window = WHOLE, job: Computation | None = None
+    ) -> int:
         """What the CYCLES register will read. The core is busy for a few more."""
         return sum(period.schedule.period for period in self.periods(protection, window, job))
 
-    def bound(self, protection: Protection, job: Job | None = None) -> int:
+    def bound(self, protection: Protection, job: Computation | None = None) -> int:
         """No schedule of these blocks on these units makes a whole run shorter."""
         run = self.periods(protection, WHOLE, job)
         return sum(period.schedule.bound for period in run if period.stages & 1)

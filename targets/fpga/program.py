@@ -11,7 +11,7 @@ from ladderlab.targets.fpga.graph import Block, Variable
 from ladderlab.targets.fpga.microcode import Instruction, Transfer, instructions_of
 from ladderlab.targets.fpga.routines.base import Routines
 from ladderlab.targets.fpga.schedule import Schedule, schedule
-from ladderlab.targets.fpga.script import Call, Script, Setting
+from ladderlab.targets.fpga.script import BlockCall, Script, Setting
 from ladderlab.targets.fpga.units.constants import Constants
 
 
@@ -71,10 +71,10 @@ class Program:
             self.instructions += instructions_of(each, homes[each])
         self._fill_constants()
 
-    def tasks(self, calls: Sequence[Call], region: Region | None) -> list[Task]:
+    def tasks(self, calls: Sequence[BlockCall], region: Region | None) -> list[Task]:
         return [self._task(call, region, region == "ladder" and len(calls) == 1) for call in calls]
 
-    def _task(self, call: Call, region: Region | None, loop: bool) -> Task:
+    def _task(self, call: BlockCall, region: Region | None, loop: bool) -> Task:
         count = 0 if call.repeats == "factor" else call.repeats
         chosen = self._schedule(call.block, loop and self.architecture.pipelined)
         if count > 1 and call.block in self.routines.loops and self.architecture.pipelined:

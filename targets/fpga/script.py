@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ladderlab.curves.settings import Region
-from ladderlab.targets.computation import Job
+from ladderlab.targets.computation import Computation
 from ladderlab.targets.fpga.graph import Block
 
 
@@ -12,7 +12,7 @@ class Setting(NamedTuple):
     """The settings that choose a script."""
 
     party: int  # 1 for SIDH's Bob
-    job: Job
+    job: Computation
     rpc: bool
     blinding: bool
     masked: bool
@@ -21,7 +21,7 @@ class Setting(NamedTuple):
     region: Region  # the run stops in it
 
 
-class Call(NamedTuple):
+class BlockCall(NamedTuple):
     block: Block
     repeats: int | Literal["factor"] = 1  # "factor": once for each byte of the blinding factor
     base: int = 0  # the stack's slot that the block takes for its first
@@ -29,8 +29,10 @@ class Call(NamedTuple):
 
 
 class Script(NamedTuple):
-    setup: Sequence[Call]
-    ladder: Sequence[Call]  # one step
-    isogeny: Sequence[Call]
-    finish: Sequence[Call]
-    unwind: Sequence[Call]  # leaves the state as the result, if the run stops before the finish
+    setup: Sequence[BlockCall]
+    ladder: Sequence[BlockCall]  # one step
+    isogeny: Sequence[BlockCall]
+    finish: Sequence[BlockCall]
+    unwind: Sequence[
+        BlockCall
+    ]  # leaves the state as the result, if the run stops before the finish

@@ -5,13 +5,13 @@ from scipy import stats
 
 from ladderlab.simulation.cpu.lanes import rows
 from ladderlab.simulation.models import LeakageModel, ScopeModel
-from ladderlab.simulation.scope import Scope, alias_table
+from ladderlab.simulation.scope import Digitizer, alias_table
 
 TILE = 8192
 
 
 def codes(model, leakage_codes, tiles=1):
-    scope, leakage = Scope(model, seed=1, tile=TILE), rows(TILE)
+    scope, leakage = Digitizer(model, seed=1, tile=TILE), rows(TILE)
     leakage[:] = np.asarray(leakage_codes) * 256
     scope.arm(0)
     return np.hstack([scope.digitize(leakage, np.arange(TILE)).copy() for _ in range(tiles)])

@@ -14,12 +14,12 @@ import capstone
 from ladderlab.simulation.isa.microcode import FrontEnd, Instruction, Kind, Micro, Unmodelled
 from ladderlab.simulation.isa.thumb.checks import is_unpredictable
 from ladderlab.simulation.isa.thumb.dsp import Dsp
-from ladderlab.simulation.isa.thumb.integer import CONDITIONS, LR, NUMBERS, SP, Core
+from ladderlab.simulation.isa.thumb.integer import CONDITIONS, LR, NUMBERS, SP, CortexModel
 from ladderlab.simulation.isa.thumb.system import System
 
-M0 = Core("Cortex-M0", v7=False, dsp=False)
-M3 = Core("Cortex-M3", v7=True, dsp=False)
-M4 = Core("Cortex-M4", v7=True, dsp=True)
+M0 = CortexModel("Cortex-M0", v7=False, dsp=False)
+M3 = CortexModel("Cortex-M3", v7=True, dsp=False)
+M4 = CortexModel("Cortex-M4", v7=True, dsp=True)
 
 _M4_ONLY = Dsp.DSP_FORMS | System.FLOAT_FORMS
 FORMS = System.FORMS | System.SYSTEM_FORMS | _M4_ONLY
@@ -82,7 +82,7 @@ def _table(code: memoryview, address: int, start: int, size: int) -> tuple[int, 
     return tuple(address + offset for offset in offsets)
 
 
-def decode(code: memoryview, address: int, core: Core = M4) -> Iterator[Instruction]:
+def decode(code: memoryview, address: int, core: CortexModel = M4) -> Iterator[Instruction]:
     conditions: list[str] = []
     loaded: int | None = None
     entry_size = 0  # of the last load

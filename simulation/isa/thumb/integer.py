@@ -41,7 +41,7 @@ def number(text: str) -> int:
     return int(text.removeprefix("#"), 0)
 
 
-class Core(NamedTuple):
+class CortexModel(NamedTuple):
     """What tells one Cortex-M from another. Cycles are at zero wait states."""
 
     name: str
@@ -52,7 +52,7 @@ class Core(NamedTuple):
 class Integer(Assembler):
     """One instruction. What it does not know raises LookupError or ValueError."""
 
-    def __init__(self, core: Core, address: int, encoding: bytes, in_it_block: bool) -> None:
+    def __init__(self, core: CortexModel, address: int, encoding: bytes, in_it_block: bool) -> None:
         super().__init__()
         self.core, self.address, self.encoding = core, address, encoding
         self.in_it_block = in_it_block

@@ -7,11 +7,11 @@ from functools import partial
 from itertools import groupby
 
 from ladderlab.curves import Scheme
-from ladderlab.targets.computation import Job
+from ladderlab.targets.computation import Computation
 from ladderlab.targets.fpga.architecture import Architecture
 from ladderlab.targets.fpga.graph import Block, Value, Variable
 from ladderlab.targets.fpga.lowering import Lowered, Place
-from ladderlab.targets.fpga.script import Call, Script, Setting
+from ladderlab.targets.fpga.script import BlockCall, Script, Setting
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ Part = Callable[[Lowered, Lane], None]  # records one lane's share of a block
 
 class Routines(ABC):
     degree = 1
-    jobs: tuple[Job, ...] = (Job.SHARED_SECRET,)
+    jobs: tuple[Computation, ...] = (Computation.SHARED_SECRET,)
 
     def __init__(self, parties: Sequence[Scheme], architecture: Architecture) -> None:
         self.parties, self.architecture = parties, architecture
@@ -67,18 +67,18 @@ class Routines(ABC):
         """Double the first point of the state, and add it to the others."""
 
     @abstractmethod
-    def finish(self, setting: Setting) -> list[Call]: ...
+    def finish(self, setting: Setting) -> list[BlockCall]: ...
 
     def prepare(self, f: Lowered, lane: Lane) -> None:
         """Check the point, and take it into Montgomery form."""
         for place in lane.point:
             self._accept(f, place)
 
-    def order(self) -> list[Call]:
+    def order(self) -> list[BlockCall]:
         """Find out which group order to blind with."""
         return []
 
-    def isogeny(self, setting: Setting) -> list[Call]:
+    def isogeny(self, setting: Setting) -> list[BlockCall]:
         return []
 
     def place(self, name: str, bank: int = 0) -> Place:
@@ -100,13 +100,13 @@ class Routines(ABC):
             block.prune()
         return self.blocks[name]
 
-    def calls(self, parts: dict[str, Part], keep: bool = False) -> list[Call]:
+    def calls(self, parts: dict[str, Part], keep: bool = False) -> list[BlockCall]:
         """One block, where speed counts. Where the ROM is small, scripts share each part."""
         groups = [parts] if self.architecture.pipelined else [{k: v} for k, v in parts.items()]
         blocks = (self.block(", ".join(group), *group.values(), keep=keep) for group in groups)
-        return [Call(block) for block in blocks if block.ops]
+        return [BlockCall(block) for block in blocks if block.ops]
 
-    def power(self, exponent: int) -> list[Call]:
+    def power(self, exponent: int) -> list[BlockCall]:
         """Right to left: each product runs beside a squaring, so only the squarings take time."""
 
         def multiply(f: Lowered, lane: Lane) -> None:
@@ -117,7 +117,9 @@ class Routines(ABC):
 
         blocks = {"0": self.block("square", square), "1": self.block("multiply", multiply, square)}
         self.loops.update(blocks.values())
-        return [Call(blocks[bit], len(list(run))) for bit, run in groupby(f"{exponent:b}"[::-1])]
+        return [
+            BlockCall(blocks[bit], len(list(run))) for bit, run in groupby(f"{exponent:b}"[::-1])
+        ]
 
     def swaps(self, setting: Setting) -> dict[str, Part]:
         """A masked swap is one whole swap by each share, and the second always moves data."""
@@ -140,7 +142,7 @@ class Routines(ABC):
         unwind = [] if complete else [*self.unwind(setting), *self._comparison(setting)]
         return Script(setup, ladder, self.isogeny(setting) if walks else [], finish, unwind)
 
-    def _ladder(self, setting: Setting) -> list[Call]:
+    def _ladder(self, setting: Setting) -> list[BlockCall]:
         step = {"step with rpc" if setting.rpc else "step": partial(self.step, rpc=setting.rpc)}
         advance: dict[str, Part] = {"advance": partial(self._keys, op="advance")}
         if self.architecture.merged_swaps:
@@ -152,25 +154,25 @@ class Routines(ABC):
             self.loops.add(first.block)
         return [first._replace(head=True), *rest]
 
-    def _setup(self, setting: Setting) -> list[Call]:
+    def _setup(self, setting: Setting) -> list[BlockCall]:
         calls, parts = [], dict[str, Part](prepare=self.prepare)
         if setting.blinding:
             row = self.block("blind", partial(self._keys, op="row"))
-            calls, parts = [*self.calls(parts), *self.order(), Call(row, "factor")], {}
+            calls, parts = [*self.calls(parts), *self.order(), BlockCall(row, "factor")], {}
         derive = "derive_long" if setting.blinding else "derive"
         parts[derive] = partial(self._keys, op=derive)
         if setting.rpc:
             parts["accept λ"] = self._accept_scale
         parts["start with rpc" if setting.rpc else "start"] = partial(self.start, rpc=setting.rpc)
         parts["constants"] = self._load_constants
-        return [*calls, *self.calls(parts), *[Call(self.wipe)] * setting.rpc]
+        return [*calls, *self.calls(parts), *[BlockCall(self.wipe)] * setting.rpc]
 
-    def unwind(self, setting: Setting) -> list[Call]:
+    def unwind(self, setting: Setting) -> list[BlockCall]:
         parts = self.closing_swaps(setting._replace(masked=False))
         last: dict[str, Part] = {"last": partial(self._keys, op="last")}
         return self.calls(last | parts | {"leave": self._leave})
 
-    def _comparison(self, setting: Setting) -> list[Call]:
+    def _comparison(self, setting: Setting) -> list[BlockCall]:
         def compare(f: Lowered, lane: Lane) -> None:
             if lane.number:
                 for pair in zip(self.lanes[0].results, lane.results, strict=True):

@@ -4,7 +4,7 @@ from ladderlab.curves import kummer
 from ladderlab.targets.fpga.graph import Variable
 from ladderlab.targets.fpga.lowering import Lowered
 from ladderlab.targets.fpga.routines.base import Lane, Routines
-from ladderlab.targets.fpga.script import Call, Setting
+from ladderlab.targets.fpga.script import BlockCall, Setting
 
 
 class KummerRoutines(Routines):
@@ -39,7 +39,7 @@ class KummerRoutines(Routines):
         ):
             f.store_all(places, point)
 
-    def finish(self, setting: Setting) -> list[Call]:
+    def finish(self, setting: Setting) -> list[BlockCall]:
         """(x/y, x/z, x/t) is x/yzt times (zt, yt, yz)."""
 
         def begin(f: Lowered, lane: Lane) -> None:

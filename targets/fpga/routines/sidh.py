@@ -7,13 +7,13 @@ from ladderlab.curves import Scheme
 from ladderlab.curves import montgomery as mont
 from ladderlab.curves.sidh import Sidh
 from ladderlab.curves.strategy import optimal_strategy
-from ladderlab.targets.computation import Job
+from ladderlab.targets.computation import Computation
 from ladderlab.targets.fpga.architecture import Architecture
 from ladderlab.targets.fpga.constraints import constraints_of
 from ladderlab.targets.fpga.graph import Block, Variable
 from ladderlab.targets.fpga.lowering import Element, Lowered, Place
 from ladderlab.targets.fpga.routines.base import Lane, Routines
-from ladderlab.targets.fpga.script import Call, Setting
+from ladderlab.targets.fpga.script import BlockCall, Setting
 
 _STORED = 12  # points that wait on the stack (Koziel et al., section 4.4)
 _PUSHED = 3  # points of the peer's basis, which lie below them in key generation
@@ -26,7 +26,7 @@ class SidhLadder(Routines):
     """The ladder, up to the affine x(P + [m]Q)."""
 
     degree = 2
-    jobs: tuple[Job, ...] = (Job.LADDER_X,)
+    jobs: tuple[Computation, ...] = (Computation.LADDER_X,)
 
     def lane(self, number: int) -> Lane:
         r1, r2, r3 = ([self.place(f"R{i}.{c}") for c in "XZ"] for i in (1, 2, 3))
@@ -58,7 +58,7 @@ class SidhLadder(Routines):
         for places, point in zip(lane.state, points, strict=True):
             f.store_all(places, point)
 
-    def finish(self, setting: Setting) -> list[Call]:
+    def finish(self, setting: Setting) -> list[BlockCall]:
         return self.divide("x", lambda f, lane: [self.pair(f, lane.state[2])], 1)
 
     @staticmethod
@@ -67,7 +67,7 @@ class SidhLadder(Routines):
 
     def divide(
         self, name: str, fractions: Callable[[Lowered, Lane], Sequence[Pair]], count: int
-    ) -> list[Call]:
+    ) -> list[BlockCall]:
         """The results are these fractions, by one inversion in Fp: 1/d = conj(d)/norm(d)."""
 
         def results(lane: Lane) -> list[Place]:
@@ -94,7 +94,7 @@ class SidhLadder(Routines):
 class SidhExchange(SidhLadder):
     """Key generation takes the same ladder, on the basis that the host gives as its point."""
 
-    jobs = (Job.SHARED_SECRET, Job.PUBLIC_KEY, Job.LADDER_X)
+    jobs = (Computation.SHARED_SECRET, Computation.PUBLIC_KEY, Computation.LADDER_X)
 
     def __init__(self, parties: Sequence[Scheme], architecture: Architecture) -> None:
         super().__init__(parties, architecture)
@@ -106,14 +106,14 @@ class SidhExchange(SidhLadder):
         self.stack = [variable for slot in self._slots for place in slot for variable in place]
         self.slot_size = 4
 
-    def finish(self, setting: Setting) -> list[Call]:
-        if setting.job == Job.LADDER_X:
+    def finish(self, setting: Setting) -> list[BlockCall]:
+        if setting.job == Computation.LADDER_X:
             return super().finish(setting)
-        if setting.job == Job.PUBLIC_KEY:
+        if setting.job == Computation.PUBLIC_KEY:
             return self.divide("key", lambda f, _: [self._slot(f, i) for i in range(_PUSHED)], 3)
         return self.divide("j", lambda f, _: [mont.j_invariant(f, self.pair(f, self.curve))], 1)
 
-    def unwind(self, setting: Setting) -> list[Call]:
+    def unwind(self, setting: Setting) -> list[BlockCall]:
         def leave(f: Lowered, lane: Lane) -> None:
             f.store_all(lane.state[0], [f.leave(c) for c in f.load_all(self.curve)])
 
@@ -121,15 +121,15 @@ class SidhExchange(SidhLadder):
             return self.calls({"leave the curve": leave})
         return super().unwind(setting)
 
-    def isogeny(self, setting: Setting) -> list[Call]:
+    def isogeny(self, setting: Setting) -> list[BlockCall]:
         """The walk of `Sidh.walk`, with the kernel in the top slot."""
         party = self.parties[setting.party]
         assert isinstance(party, Sidh)
-        if setting.job == Job.LADDER_X:
+        if setting.job == Computation.LADDER_X:
             return []
-        bottom = _PUSHED if setting.job == Job.PUBLIC_KEY else 0
+        bottom = _PUSHED if setting.job == Computation.PUBLIC_KEY else 0
         calls, heights = (
-            [Call(self._begin(party, bottom), head=True)],
+            [BlockCall(self._begin(party, bottom), head=True)],
             [party.isogeny_steps - party.alice],
         )
         splits, head = iter(self._strategies[setting.party]), party.alice
@@ -137,13 +137,13 @@ class SidhExchange(SidhLadder):
             step, top = [], bottom + len(heights) - 1
             while heights[-1] > 1:
                 heights.append(heights[-1] - (levels := next(splits)))
-                step.append(Call(self._descend(party, 1), base=top))
+                step.append(BlockCall(self._descend(party, 1), base=top))
                 top += 1
                 if more := levels * (2 if party.alice else 1) - 1:
-                    step.append(Call(self._descend(party, 0), more, top))
+                    step.append(BlockCall(self._descend(party, 0), more, top))
             rest = max(0, -(-(top - _WITH_ISOGENY) // _ALONE) * _ALONE)
-            step.append(Call(self._isogeny(party, top - rest), base=rest))
-            step += (Call(self._images(party), base=base) for base in range(0, rest, _ALONE))
+            step.append(BlockCall(self._isogeny(party, top - rest), base=rest))
+            step += (BlockCall(self._images(party), base=base) for base in range(0, rest, _ALONE))
             calls += [step[0]._replace(head=head), *step[1:]]
             heights, head = [height - 1 for height in heights[:-1]], True
         return calls

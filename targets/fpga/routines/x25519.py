@@ -4,7 +4,7 @@ from ladderlab.curves import x25519
 from ladderlab.targets.fpga.graph import Variable
 from ladderlab.targets.fpga.lowering import Lowered
 from ladderlab.targets.fpga.routines.base import Lane, Routines
-from ladderlab.targets.fpga.script import Call, Setting
+from ladderlab.targets.fpga.script import BlockCall, Setting
 
 
 class X25519Routines(Routines):
@@ -13,7 +13,7 @@ class X25519Routines(Routines):
         state, pairs = [(x1, z1), (x2, z2)], [(x1, x2), (z1, z2)]
         return Lane(number, state, [x3], z3, pairs, x1[0], z1[0], Variable("key"))
 
-    def order(self) -> list[Call]:
+    def order(self) -> list[BlockCall]:
         """Euler's criterion on u³ + Au² + u, which is no secret."""
 
         def begin(f: Lowered, lane: Lane) -> None:
@@ -40,7 +40,7 @@ class X25519Routines(Routines):
         double, total = x25519.ladder_step(f, (x1, z1), (x2, z2), f.load(lane.point[0]), z3)
         f.store_all(places, [*double, *total])
 
-    def finish(self, setting: Setting) -> list[Call]:
+    def finish(self, setting: Setting) -> list[BlockCall]:
         def leave(f: Lowered, lane: Lane) -> None:
             f.store((lane.product,), f.leave(f.load((lane.product,))))
 

@@ -13,7 +13,7 @@ from ladderlab.curves.settings import COUNTERMEASURES, Protection, Window
 from ladderlab.simulation.boards import EmulatedBoard
 from ladderlab.simulation.cpu.engine import Probe, Weights
 from ladderlab.simulation.cpu.lanes import rows
-from ladderlab.targets.computation import Job
+from ladderlab.targets.computation import Computation
 from ladderlab.targets.firmware.board_image import build_for_board
 from ladderlab.targets.firmware.boards import BOARDS
 from ladderlab.targets.firmware.client import Client
@@ -97,7 +97,7 @@ def test_it_boots_says_who_it_is_and_computes(name):
         client.configure(pack_settings(X25519, protection, Window("ladder", 3, 5), stop=False))
         assert client.settings()[0] == (0x3F if protection.countermeasures else 0)
         assert client.exchange(secret, point, randomness, 20) == X25519.shared_secret(secret, point)
-    client.configure(pack_settings(X25519, EVERYTHING, job=Job.PUBLIC_KEY))
+    client.configure(pack_settings(X25519, EVERYTHING, job=Computation.PUBLIC_KEY))
     assert client.exchange(secret, b"", randomness, 20) == X25519.public_key(secret)
     assert [high for high, _ in edges] == [True, False, True, False]
     assert board.uart.lost == 0

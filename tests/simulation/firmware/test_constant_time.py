@@ -8,7 +8,7 @@ from ladderlab.curves.settings import COUNTERMEASURES, Protection
 from ladderlab.simulation.cpu.faults import Tainted
 from ladderlab.simulation.firmware.constant_time import check_constant_time
 from ladderlab.simulation.firmware.machine import compute
-from ladderlab.targets.computation import Job
+from ladderlab.targets.computation import Computation
 from ladderlab.targets.firmware.build import build_image
 from ladderlab.targets.firmware.cpus import CPUS
 
@@ -27,7 +27,7 @@ def test_each_countermeasure_alone_and_all_together(cpu, name):
     for names in [(), *combinations(COUNTERMEASURES, 1), COUNTERMEASURES]:
         check_constant_time(image, scheme, Protection(frozenset(names)))
     for names in frozenset(), EVERYTHING:
-        check_constant_time(image, scheme, Protection(names, "address"), Job.PUBLIC_KEY)
+        check_constant_time(image, scheme, Protection(names, "address"), Computation.PUBLIC_KEY)
 
 
 def by_length(cpu, name):
@@ -41,7 +41,7 @@ def test_sidh_with_everything_off_and_on(cpu, name):
     Scrambling, which lets addresses vary, and the address swap share their code with X25519."""
     scheme = scheme_named(name)
     image = build_image(scheme, cpu)
-    check_constant_time(image, scheme, Protection(), Job.PUBLIC_KEY)
+    check_constant_time(image, scheme, Protection(), Computation.PUBLIC_KEY)
     check_constant_time(image, scheme, Protection(EVERYTHING))
 
 
@@ -51,7 +51,7 @@ def test_the_field_arithmetic_of_the_longest_images(cpu, prime):
     """Their other code is compiled from the same C as p503's."""
     scheme = scheme_named(f"sidh-{prime}-alice")
     rpc = Protection(frozenset({"rpc"}))
-    check_constant_time(build_image(scheme, cpu), scheme, rpc, Job.LADDER_X)
+    check_constant_time(build_image(scheme, cpu), scheme, rpc, Computation.LADDER_X)
 
 
 @pytest.mark.parametrize("cpu", CPUS)

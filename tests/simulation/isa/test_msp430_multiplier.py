@@ -17,7 +17,7 @@ from ladderlab.simulation.firmware.machine import Firmware
 from ladderlab.simulation.isa.microcode import BUS, HIDDEN, SHADOW, Kind
 from ladderlab.simulation.isa.msp430.decoder import MSP430, decode
 from ladderlab.simulation.isa.msp430.multiplier import PORTS
-from ladderlab.targets.firmware.assembly.msp430.routine import Port, Routine
+from ladderlab.targets.firmware.assembly.msp430.routine import Mpy32, Routine
 from ladderlab.targets.firmware.build import build_image
 from ladderlab.targets.firmware.cpus import CPUS
 from ladderlab.tracesets.source import as_rows
@@ -165,11 +165,11 @@ def test_a_product_without_its_filled_gap_is_refused():
 
 def test_the_generator_waits_where_it_has_nothing_to_do():
     r = Routine("product", 0)
-    for port in Port.MPY32L, Port.MPY32H, Port.OP2L, Port.OP2H:
+    for port in Mpy32.MPY32L, Mpy32.MPY32H, Mpy32.OP2L, Mpy32.OP2H:
         r.op("mov", "r12", port)
-    r.op("mov", Port.RES3, "r12")
-    r.op("mov", "r12", Port.OP2)
-    r.op("mov", "r12", Port.MPY)
+    r.op("mov", Mpy32.RES3, "r12")
+    r.op("mov", "r12", Mpy32.OP2)
+    r.op("mov", "r12", Mpy32.MPY)
     assert [part.count("nop") for part in r.text().split("mov")] == [0, 0, 0, 0, 5, 0, 4, 0]
 
 

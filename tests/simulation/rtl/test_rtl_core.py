@@ -19,7 +19,7 @@ from ladderlab.simulation.rtl.core import (
     model_of,
 )
 from ladderlab.simulation.rtl.source import unit_of
-from ladderlab.targets.computation import Job
+from ladderlab.targets.computation import Computation
 from ladderlab.targets.fpga.catalogue import CoreOptions
 from ladderlab.targets.fpga.client import CoreError
 from ladderlab.targets.fpga.design import WHOLE, design_of
@@ -386,7 +386,7 @@ def test_cores_work_side_by_side(scheme, target, cores):
     core, rng = core_of(scheme, target, cores=cores), Random(7)
     design, client = core.client.design, core.client
     runs = [draw(design.scheme, RPC, rng) for _ in range(cores * design.architecture.lanes + 1)]
-    answers = compute(design, RPC, Job.SHARED_SECRET, runs)
+    answers = compute(design, RPC, Computation.SHARED_SECRET, runs)
     assert [output for output, _ in answers] == [
         design.scheme.shared_secret(*run[:2]) for run in runs
     ]

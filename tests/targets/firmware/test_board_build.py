@@ -15,7 +15,7 @@ from ladderlab.cli.main import main
 from ladderlab.curves import scheme_named
 from ladderlab.targets.firmware import build
 from ladderlab.targets.firmware.board_image import BoardImage, build_for_board
-from ladderlab.targets.firmware.boards import BOARDS, Span
+from ladderlab.targets.firmware.boards import BOARDS, MemoryRange
 from ladderlab.targets.firmware.cpus import CPUS
 from ladderlab.targets.firmware.export import export
 from ladderlab.targets.firmware.flash import check_guards, from_hex
@@ -111,7 +111,9 @@ def test_guarded_bytes_cannot_be_left_out():
 
 def test_an_image_that_does_not_fit_is_refused_with_the_sizes():
     sizes = build_for_board(X25519, F3).sizes
-    small = replace(F3, flash=Span(F3.flash.start, 4096), ram=Span(F3.ram.start, 2048))
+    small = replace(
+        F3, flash=MemoryRange(F3.flash.start, 4096), ram=MemoryRange(F3.ram.start, 2048)
+    )
     with pytest.raises(InputError) as caught:
         build_for_board(X25519, small)
     assert str(caught.value) == (

@@ -15,7 +15,7 @@ from cobs import cobs
 
 from ladderlab.curves import scheme_named
 from ladderlab.curves.settings import COUNTERMEASURES, Protection, Window
-from ladderlab.targets.computation import Job
+from ladderlab.targets.computation import Computation
 from ladderlab.targets.firmware import parameters
 from ladderlab.targets.firmware.board_image import board_header
 from ladderlab.targets.firmware.boards import BOARDS
@@ -68,10 +68,10 @@ def input_sizes(settings):
     names = frozenset(name for bit, name in enumerate(COUNTERMEASURES) if on >> bit & 1)
     protection = Protection(names, blinding_bits=8 * blinding or None)
     steps = [*SCHEME.steps(protection).values()] + [0] * 252
-    steps[2] *= job != Job.LADDER_X
+    steps[2] *= job != Computation.LADDER_X
     if stop if region == 4 else not first < last <= steps[region]:
         return None
-    point = 0 if job == Job.PUBLIC_KEY else SCHEME.point_size
+    point = 0 if job == Computation.PUBLIC_KEY else SCHEME.point_size
     randomness = sum(SCHEME.randomness_layout(protection).values())
     return {"K": SCHEME.secret_size, "P": point, "R": randomness}
 
@@ -172,7 +172,7 @@ def session(rng):
     names = frozenset(name for name in COUNTERMEASURES if rng.random() < 0.5)
     protection = Protection(names, blinding_bits=rng.choice([8, 64, 256]))
     window = rng.choice([None, Window(), Window("finish")])
-    settings = pack_settings(SCHEME, protection, window, rng.choice(list(Job)))
+    settings = pack_settings(SCHEME, protection, window, rng.choice(list(Computation)))
     requests, values = [("S", 0, settings), (rng.choice("vwIHG"), 0, b"")], b""
     requests.append(("Q", 0, some_bytes(rng, 8)))
     for letter, size in input_sizes(settings).items():

@@ -15,7 +15,7 @@ SAVED = tuple(f"r{i}" for i in range(10, 3, -1))
 _GENERATED_CONSTANTS = (0, 1, 2, 4, 8, 0xFFFF)
 
 
-class Port(IntEnum):
+class Mpy32(IntEnum):
     """The multiplier's registers (SLAU367, section 5.3)."""
 
     MPY = 0x4C0
@@ -33,15 +33,15 @@ class Port(IntEnum):
     RES3 = 0x4EA
 
 
-RESULTS = (Port.RES0, Port.RES1, Port.RES2, Port.RES3, Port.SUMEXT)
+RESULTS = (Mpy32.RES0, Mpy32.RES1, Mpy32.RES2, Mpy32.RES3, Mpy32.SUMEXT)
 # Section 5.2: the cycles from a write until each of RESULTS is ready, by the first operand's words.
 _DELAYS = {
-    (1, Port.OP2): (3, 3, 4, 4, 3),
-    (2, Port.OP2): (3, 5, 6, 7, 7),
-    (1, Port.OP2L): (3, 5, 6, 7, 7),
-    (1, Port.OP2H): (0, 3, 4, 4, 4),
-    (2, Port.OP2L): (3, 8, 10, 11, 11),
-    (2, Port.OP2H): (0, 3, 5, 6, 6),
+    (1, Mpy32.OP2): (3, 3, 4, 4, 3),
+    (2, Mpy32.OP2): (3, 5, 6, 7, 7),
+    (1, Mpy32.OP2L): (3, 5, 6, 7, 7),
+    (1, Mpy32.OP2H): (0, 3, 4, 4, 4),
+    (2, Mpy32.OP2L): (3, 8, 10, 11, 11),
+    (2, Mpy32.OP2H): (0, 3, 5, 6, 6),
 }
 
 
@@ -59,7 +59,7 @@ class Word(NamedTuple):
     place: int
 
 
-Operand = str | int | Word | Port  # a register, a constant, memory, or the multiplier
+Operand = str | int | Word | Mpy32  # a register, a constant, memory, or the multiplier
 
 
 def function(name: str, lines: Iterable[str]) -> str:
@@ -92,7 +92,7 @@ class Routine:
 
     def _source(self, operand: Operand, may_advance: bool = True) -> tuple[str, int]:
         """Its text, and the cycles that it adds."""
-        if isinstance(operand, Port):
+        if isinstance(operand, Mpy32):
             return f"&{operand.name}", 2
         if isinstance(operand, int):
             constant = operand & 0xFFFF
@@ -111,7 +111,7 @@ class Routine:
     def _destination(self, operand: Operand) -> str:
         if isinstance(operand, Word):
             return f"{2 * (operand.place - operand.pointer.at)}({operand.pointer.register})"
-        return f"&{operand.name}" if isinstance(operand, Port) else str(operand)
+        return f"&{operand.name}" if isinstance(operand, Mpy32) else str(operand)
 
     def _append(self, text: str, cycles: int) -> None:
         self._lines.append(text)
@@ -125,9 +125,9 @@ class Routine:
         same = isinstance(source, Word) and isinstance(target, Word) and source[0] is target[0]
         left, cycles = self._source(source, may_advance=not same)
         cycles += 1 if isinstance(target, str) else 3 if mnemonic in ("mov", "cmp", "bit") else 4
-        if isinstance(source, Port):
+        if isinstance(source, Mpy32):
             self._wait(self._ready[source] - 3)  # it is read in the third cycle
-        if isinstance(target, Port):
+        if isinstance(target, Mpy32):
             self._write_multiplier(target, cycles)
         right = self._destination(target)
         text = f"{mnemonic} {left}, {right}"
@@ -138,9 +138,9 @@ class Routine:
             text = f"ENCODED({0x40B0 | int(left[2:-1]) << 8 | register:#x}, {index}) // {text}"
         self._append(text, cycles)
 
-    def _write_multiplier(self, port: Port, cycles: int) -> None:
+    def _write_multiplier(self, port: Mpy32, cycles: int) -> None:
         """A write happens in the last cycle, and spoils any result that is not ready by then."""
-        if port != Port.OP2H:
+        if port != Mpy32.OP2H:
             self._wait(max(self._ready.values()) - cycles)
         if delays := _DELAYS.get((self._op1_words, port)):
             for result, delay in zip(RESULTS, delays, strict=True):

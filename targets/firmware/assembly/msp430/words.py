@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from ladderlab.targets.firmware.assembly.msp430.routine import (
     RESULTS,
+    Mpy32,
     Operand,
-    Port,
     Routine,
     Word,
     function,
@@ -15,7 +15,7 @@ from ladderlab.targets.firmware.assembly.msp430.routine import (
 HEADER = (
     "// An instruction that the assembler lacks. It keeps its own line in the debug information.\n"
     "#define ENCODED(...) .loc 1 __LINE__ { .short __VA_ARGS__\n\n"
-    + "".join(f".equ {port.name}, {port:#x}\n" for port in Port)
+    + "".join(f".equ {port.name}, {port:#x}\n" for port in Mpy32)
     + "\n.text\n\n"
 )
 
@@ -67,7 +67,7 @@ class Columns:
     def __init__(self, routine: Routine) -> None:
         self._r, self._bound = routine, 0
         self._words: dict[int, str] = {}  # one that is absent is 0
-        self._held: tuple[Port, Limb] | None = None
+        self._held: tuple[Mpy32, Limb] | None = None
 
     def add(self, words: Sequence[Operand], bound: int) -> None:
         self._bound += bound
@@ -87,7 +87,7 @@ class Columns:
         for side in zip(*terms, strict=True):
             self._seek([word for limb in side for word in _in_memory_order(limb.words)])
         for i, (a, b) in enumerate(terms):
-            port = Port.MAC32L if i else Port.MPY32L
+            port = Mpy32.MAC32L if i else Mpy32.MPY32L
             held = self._held == (port, a) and all(isinstance(word, int) for word in a.words)
             order = _in_memory_order(a.words)
             early = order if i or order != list(a.words) else []
@@ -97,9 +97,9 @@ class Columns:
             if not held:
                 for half, word in enumerate(a.words):
                     source = fetched.get(word, word) if isinstance(word, Word) else word
-                    r.op("mov", source, Port(port + 2 * half))
+                    r.op("mov", source, Mpy32(port + 2 * half))
             r.release(*fetched.values())
-            ports = (Port.OP2L, Port.OP2H) if len(b.words) == 2 else (Port.OP2,)
+            ports = (Mpy32.OP2L, Mpy32.OP2H) if len(b.words) == 2 else (Mpy32.OP2,)
             for word, target in zip(b.words, ports, strict=True):
                 r.op("mov", word, target)
             self._held, bound = (port, a), bound + a.bound * b.bound
@@ -108,9 +108,9 @@ class Columns:
 
     def _count_carry(self) -> None:
         if 4 in self._words:
-            self._r.op("add", Port.SUMEXT, self._words[4])
+            self._r.op("add", Mpy32.SUMEXT, self._words[4])
         else:
-            self._words[4] = self._r.load(Port.SUMEXT)
+            self._words[4] = self._r.load(Mpy32.SUMEXT)
 
     def _seek(self, words: Sequence[Operand]) -> None:
         """Moving a pointer costs up to 2 cycles, and saves 1 for each word that follows it."""
