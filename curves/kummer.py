@@ -132,7 +132,7 @@ def _goubin_point() -> tuple[Point, int]:
 
 
 class Kummer(Scheme):
-    name = "kummer"
+    name = family = parameter_set = "kummer"
     field: Fp = FIELD
     secret_size = 32
     point_size = shared_size = 48

@@ -1,10 +1,10 @@
 """What defines a scheme: encodings, samplers, the layout of its randomness, and its results."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import Any
+from typing import Any, TypeVar
 
 from ladderlab import InputError
 from ladderlab.curves.field import NumberField, Operation, Recorder
@@ -12,6 +12,7 @@ from ladderlab.curves.settings import MAX_BLINDING_BITS, Protection, Region, Win
 
 Point = tuple[Any, ...]  # projective coordinates
 Constants = tuple[Any, ...]  # field elements, tuples of them, and None
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Scheme(ABC):
     """A key exchange around a ladder. Methods take and give wire bytes."""
 
     name: str
+    family: str  # schemes of one family share their formulas and their firmware's sources
+    parameter_set: str  # the two parties of an exchange share it, and so an FPGA core
     field: NumberField[Any]
     secret_size: int
     point_size: int
@@ -67,6 +70,15 @@ class Scheme(ABC):
     @abstractmethod
     def sample_points(self, rng: Random, count: int, like: bytes | None = None) -> list[bytes]:
         """Fresh valid points, in the group of `like` where a scheme has many groups."""
+
+    def entry_in(self, by_family: Mapping[str, T], what: str) -> T:
+        """This family's entry in a table. `what` names the entries in the error if it has none."""
+        if self.family not in by_family:
+            raise InputError(
+                f"{self.name} has no {what}: its family is {self.family!r}, "
+                f"and only {', '.join(by_family)} have an entry"
+            )
+        return by_family[self.family]
 
     def ladder(self, f: Any, point: bytes, bits: Sequence[int], scale: Any | None) -> list[Point]:
         """The projective state after `bits`, top bit first, with the ladder steps run over `f`."""

@@ -47,12 +47,13 @@ PRIMES = (  # Koziel, Azarderakhsh and Mozaffari Kermani (2018), table 2
 class Sidh(Scheme):
     """One party. A point is the other's public key: x(P), x(Q) and x(Q - P)."""
 
+    family = "sidh"
     field: Fp2
     default_blinding_bits = 64
     state_shape = (3, 2)
 
     def __init__(self, prime: Prime, alice: bool) -> None:
-        self.prime, self.alice = prime, alice
+        self.prime, self.alice, self.parameter_set = prime, alice, prime.name
         self.name = f"sidh-{prime.name}-{'alice' if alice else 'bob'}"
         self.field = Fp2(prime.p)
         self.ell = 2 if alice else 3

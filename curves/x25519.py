@@ -42,7 +42,7 @@ def ladder_step(
 
 
 class X25519(Scheme):
-    name = "x25519"
+    name = family = parameter_set = "x25519"
     field: Fp = Fp(P)
     secret_size = point_size = shared_size = 32
     scalar_bits = 255

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from itertools import product
 
 from ladderlab import InputError, unknown
+from ladderlab.curves import PARTIES
 from ladderlab.curves.settings import Protection
-from ladderlab.curves.sidh import PRIMES
 from ladderlab.targets.computation import Computation
-from ladderlab.targets.fpga.catalogue import Variety, variety_of
+from ladderlab.targets.fpga.catalogue import FPGAS, Variety, variety_of
 from ladderlab.targets.fpga.design import Design, designs_of
 from ladderlab.targets.fpga.published import PUBLISHED, Published
 
-FAMILIES = ("x25519", "kummer", *(prime.name for prime in PRIMES))
+FAMILIES = tuple(name for name, parties in PARTIES.items() if parties[0].name in FPGAS["fpga-fast"])
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,10 @@ class Point:
 
 
 def varieties(family: str) -> list[Variety]:
-    """All that do a family's whole computation, with one core."""
+    """Every single-core configuration that does the whole computation of a parameter set."""
     if family not in FAMILIES:
         raise InputError(unknown("family", family, FAMILIES))
-    if family.startswith("p"):
+    if PARTIES[family][0].family == "sidh":
         return [Variety("fpga-fast", family, multipliers=count) for count in range(2, 13, 2)]
     compact = [Variety("fpga-compact", family)]
     if family == "kummer":
@@ -86,8 +86,7 @@ def explore(
     Without `sweep`, only each target's default configuration.
     """
     for variety in [variety for family in dict.fromkeys(families) for variety in varieties(family)]:
-        scheme = f"sidh-{variety.family}-alice" if variety.sidh else variety.family
-        if not sweep and variety != variety_of(scheme, variety.target):
+        if not sweep and variety != variety_of(PARTIES[variety.family][0].name, variety.target):
             continue
         protections = [paper.protection for paper in PUBLISHED if paper.variety == variety]
         for protection in protections or [Protection()]:

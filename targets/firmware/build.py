@@ -56,7 +56,7 @@ def simulator_port(cpu: Cpu) -> Port:
 
 @cache
 def _recipe_hash() -> str:
-    """Of the compiler and of every file that has a say in an image."""
+    """A hash of the compiler's version and of every file that can affect an image."""
     digest = hashlib.sha256(version("ziglang").encode())
     for folder in FOLDER, Path(curves.__file__).parent:
         for path in sorted(folder.rglob("*")):
@@ -81,10 +81,10 @@ def write_sources(scheme: Scheme, cpu: Cpu, folder: Path) -> None:
 
 def compiler_arguments(scheme: Scheme, cpu: Cpu, port: Port, folder: Path) -> list[str]:
     """What `zig cc` needs to build image.elf in `folder`."""
-    family = scheme.name.partition("-")[0]
+    family = scheme.family
     sources = ["src/lab.c", "src/ladder.c", "src/word.c", "generated/constants.c"]
     sources += [f"src/{family}/{path.name}" for path in sorted(folder.glob(f"src/{family}/*.c"))]
-    sources += [] if family == "sidh" else ["src/mersenne.c"]
+    sources += parameters.family_of(scheme).shared_sources
     return [
         *(*cpu.flags, *FLAGS, *port.flags),
         *("-Isrc", f"-Isrc/{family}", "-Igenerated", "-fdebug-compilation-dir=."),

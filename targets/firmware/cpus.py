@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ladderlab.curves import SCHEMES
+from ladderlab.curves import schemes_of
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ CORTEX_M4 = Cpu(
     name="cortex-m4",
     flags=("-target", "thumb-freestanding-eabi", "-mcpu=cortex_m4"),
     word_bits=32,
-    schemes=SCHEMES,
+    schemes=schemes_of("x25519", "kummer", "sidh"),
     generator="arm",
     strategy_points=12,
     trigger_address=0x4000_0000,
@@ -30,7 +30,7 @@ MSP430 = Cpu(
     flags=("-target", "msp430-freestanding", "-mcpu=msp430"),
     word_bits=16,
     # The larger primes' code and points would not fit in the 48 KB of FRAM below 64 KB.
-    schemes=tuple(name for name in SCHEMES if not name.startswith(("sidh-p1019", "sidh-p1533"))),
+    schemes=schemes_of("x25519", "kummer", "sidh", field_bits=751),
     generator="msp430",
     strategy_points=10,
     trigger_address=0x0202,  # PAOUT

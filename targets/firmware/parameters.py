@@ -1,12 +1,28 @@
 """The generated C of an image: its sizes and its constants, all derived from `curves`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from textwrap import fill
+from typing import Any, NamedTuple
 
 from ladderlab.curves import Scheme, kummer, x25519
 from ladderlab.curves.settings import MAX_BLINDING_BITS, Window
 from ladderlab.curves.sidh import Sidh
 from ladderlab.targets.firmware.cpus import Cpu
+
+
+class Family(NamedTuple):
+    """What the firmware of one family of schemes needs, beside its folder in src/."""
+
+    constants: Callable[[Any, Cpu], list[str]]  # the C arrays for one of its schemes
+    macros: Callable[[Any, Cpu], dict[str, int]]
+    slot_elements: int  # of Fp, on each side of the conditional swap
+    shared_sources: tuple[str, ...] = ()
+    montgomery: bool = False  # whether elements are held in Montgomery form
+    clamped: bool = False  # whether the scalar is clamped, as in RFC 7748
+
+
+def family_of(scheme: Scheme) -> Family:
+    return scheme.entry_in(FAMILIES, "firmware")
 
 
 def element_bytes(scheme: Scheme) -> int:
@@ -16,12 +32,12 @@ def element_bytes(scheme: Scheme) -> int:
 
 def slot_bytes(scheme: Scheme) -> int:
     """The memory that the conditional swap exchanges, for each side."""
-    return element_bytes(scheme) * (6 if isinstance(scheme, Sidh) else scheme.state_shape[1])
+    return element_bytes(scheme) * family_of(scheme).slot_elements
 
 
 def montgomery_factor(scheme: Scheme) -> int:
     """The firmware holds x as x times this, modulo p."""
-    return pow(256, element_bytes(scheme), scheme.field.p) if isinstance(scheme, Sidh) else 1
+    return pow(256, element_bytes(scheme), scheme.field.p) if family_of(scheme).montgomery else 1
 
 
 def defining(macros: Mapping[str, int | str]) -> str:
@@ -40,18 +56,12 @@ def header(scheme: Scheme, cpu: Cpu) -> str:
         "ORDER_BITS": scheme.order_bits,
         "MAX_BLINDING_BYTES": MAX_BLINDING_BITS // 8,
         "ISOGENY_STEPS": scheme.isogeny_steps,
-        "CLAMPED": int(scheme.name == "x25519"),
+        "CLAMPED": int(family_of(scheme).clamped),
         "TRIGGER_ADDRESS": hex(cpu.trigger_address),
         # The deepest calls hold some 40 elements. An overflow faults.
         "STACK_BYTES": 512 + 44 * element_bytes(scheme),
     }
-    if isinstance(scheme, Sidh):
-        macros["ALICE"] = int(scheme.alice)
-        macros["ELEMENT_BYTES"] = element_bytes(scheme)
-        macros["STRATEGY_POINTS"] = cpu.strategy_points
-    else:
-        macros["FOLD"] = (1 << scheme.field.p.bit_length()) - scheme.field.p
-    return defining(macros)
+    return defining(macros | family_of(scheme).macros(scheme, cpu))
 
 
 def _array(kind: str, name: str, values: Iterable[int]) -> str:
@@ -59,44 +69,56 @@ def _array(kind: str, name: str, values: Iterable[int]) -> str:
     return f"const {kind} {name}[] = {{\n{body}}};\n\n"
 
 
+def _words(cpu: Cpu, name: str, size: int, *numbers: int) -> str:
+    """An array of the CPU's words, in which each number takes `size` bytes."""
+    shifts, mask = range(0, 8 * size, cpu.word_bits), (1 << cpu.word_bits) - 1
+    return _array("word", name, (int(n) >> i & mask for n in numbers for i in shifts))
+
+
 def constants(scheme: Scheme, cpu: Cpu) -> str:
-    p, bits = scheme.field.p, cpu.word_bits
+    head = '#include "word.h"\n\n' + _array("uint8_t", "base_point", scheme.base_point)
+    return head + "".join(family_of(scheme).constants(scheme, cpu))
 
-    def words(name: str, numbers: Iterable[int], size: int) -> str:
-        shifts = range(0, 8 * size, bits)
-        return _array(
-            "word", name, (int(n) >> i & (1 << bits) - 1 for n in numbers for i in shifts)
-        )
 
-    def elements(name: str, *numbers: int) -> str:
-        return words(name, numbers, element_bytes(scheme))
+def _x25519_constants(scheme: Scheme, cpu: Cpu) -> list[str]:
+    return [
+        _words(cpu, "curve_order", (scheme.order_bits + 7) // 8, x25519.CURVE_ORDER),
+        _words(cpu, "twist_order", (scheme.order_bits + 7) // 8, x25519.TWIST_ORDER),
+        _words(cpu, "curve_a", element_bytes(scheme), x25519.A),
+    ]
 
-    def order(name: str, n: int) -> str:
-        return words(name, [n], (scheme.order_bits + 7) // 8)
 
-    parts = ['#include "word.h"\n\n', _array("uint8_t", "base_point", scheme.base_point)]
-    if isinstance(scheme, Sidh):
-        r = montgomery_factor(scheme)
-        parts += [
-            _array("uint8_t", "peer_base_point", scheme.peer.base_point),
-            _array("uint16_t", "strategy", scheme.strategy(cpu.strategy_points)),
-            order("order", scheme.order),
-            elements("prime", p),
-            elements("prime_plus_1", p + 1),
-            elements("p_minus_2", p - 2),
-            elements("r_squared", r * r % p),
-            elements("fp2_one", r, 0),
-        ]
-    elif scheme.name == "x25519":
-        parts += [
-            order("curve_order", x25519.CURVE_ORDER),
-            order("twist_order", x25519.TWIST_ORDER),
-            elements("curve_a", x25519.A),
-        ]
-    else:
-        parts += [
-            order("exponent", kummer.EXPONENT),
-            elements("theta", *(c % p for c in kummer.THETA)),
-            elements("surface", *kummer.SURFACE),
-        ]
-    return "".join(parts)
+def _kummer_constants(scheme: Scheme, cpu: Cpu) -> list[str]:
+    return [
+        _words(cpu, "exponent", (scheme.order_bits + 7) // 8, kummer.EXPONENT),
+        _words(cpu, "theta", element_bytes(scheme), *(c % scheme.field.p for c in kummer.THETA)),
+        _words(cpu, "surface", element_bytes(scheme), *kummer.SURFACE),
+    ]
+
+
+def _sidh_constants(scheme: Sidh, cpu: Cpu) -> list[str]:
+    p, r, size = scheme.field.p, montgomery_factor(scheme), element_bytes(scheme)
+    elements = {"prime": p, "prime_plus_1": p + 1, "p_minus_2": p - 2, "r_squared": r * r % p}
+    return [
+        _array("uint8_t", "peer_base_point", scheme.peer.base_point),
+        _array("uint16_t", "strategy", scheme.strategy(cpu.strategy_points)),
+        _words(cpu, "order", (scheme.order_bits + 7) // 8, scheme.order),
+        *(_words(cpu, name, size, value) for name, value in elements.items()),
+        _words(cpu, "fp2_one", size, r, 0),
+    ]
+
+
+def _mersenne_macros(scheme: Scheme, cpu: Cpu) -> dict[str, int]:
+    return {"FOLD": (1 << scheme.field.p.bit_length()) - scheme.field.p}
+
+
+def _sidh_macros(scheme: Sidh, cpu: Cpu) -> dict[str, int]:
+    size, points = element_bytes(scheme), cpu.strategy_points
+    return {"ALICE": int(scheme.alice), "ELEMENT_BYTES": size, "STRATEGY_POINTS": points}
+
+
+FAMILIES = {
+    "x25519": Family(_x25519_constants, _mersenne_macros, 2, ("src/mersenne.c",), clamped=True),
+    "kummer": Family(_kummer_constants, _mersenne_macros, 4, ("src/mersenne.c",)),
+    "sidh": Family(_sidh_constants, _sidh_macros, 6, montgomery=True),
+}

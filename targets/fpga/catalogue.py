@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ladderlab import InputError
-from ladderlab.curves import SCHEMES
+from ladderlab.curves import PARTIES, scheme_named, schemes_of
 from ladderlab.curves.settings import Countermeasure, Protection, Window
 
 MOST_CORES = 16
@@ -17,7 +17,7 @@ _P751 = ("sidh-p751-alice", "sidh-p751-bob")
 FPGAS: dict[str, tuple[str, ...]] = {
     "fpga-tiny": ("x25519", "kummer", *_P751),
     "fpga-compact": ("x25519", "kummer", *_P751),
-    "fpga-fast": tuple(SCHEMES),
+    "fpga-fast": schemes_of("x25519", "kummer", "sidh"),
 }
 
 
@@ -53,7 +53,7 @@ class Variety:
     """One bitstream's worth of choices. Both parties of SIDH share theirs."""
 
     target: str
-    family: str  # x25519, kummer, or a SIDH prime such as p751
+    family: str  # a scheme's `parameter_set`, such as kummer or p751
     cores: int = 1
     multipliers: int | None = None
     architecture: str | None = None
@@ -70,7 +70,7 @@ class Variety:
 
     @property
     def sidh(self) -> bool:
-        return self.family.startswith("p")
+        return PARTIES[self.family][0].family == "sidh"
 
     @property
     def ladder_only(self) -> bool:
@@ -78,10 +78,8 @@ class Variety:
 
     @property
     def swaps_addresses(self) -> bool:
-        return self.target == "fpga-tiny" or (self.family, self.target) == (
-            "x25519",
-            "fpga-compact",
-        )
+        sasdrich = (self.family, self.target) == ("x25519", "fpga-compact")
+        return sasdrich or self.target == "fpga-tiny"
 
     @property
     def countermeasures(self) -> tuple[Countermeasure, ...]:
@@ -92,10 +90,9 @@ class Variety:
 
     def lacks(self, protection: Protection) -> list[str]:
         names = sorted(protection.countermeasures - {*self.countermeasures})
-        return [
-            *names,
-            *['swap = "address"'] * (protection.swap == "address" and not self.swaps_addresses),
-        ]
+        if protection.swap == "address" and not self.swaps_addresses:
+            return [*names, 'swap = "address"']
+        return names
 
     def check(self, protection: Protection, window: Window | None = None) -> None:
         """Refuse by name what this core cannot do."""
@@ -113,11 +110,12 @@ def variety_of(scheme: str, target: str, options: CoreOptions | None = None) -> 
         raise InputError(f"unknown FPGA target {target!r}. Choose from {', '.join(FPGAS)}.")
     if scheme not in FPGAS[target]:
         raise InputError(f"{target} has no {scheme}; it has {', '.join(FPGAS[target])}")
-    family = scheme.split("-")[1] if scheme.startswith("sidh") else scheme
-    defaults: dict[str, Any] = {"cores": 1} if family == scheme else {}
+    named = scheme_named(scheme)
+    family, sidh = named.parameter_set, named.family == "sidh"
+    defaults: dict[str, Any] = {} if sidh else {"cores": 1}
     if (family, target) == ("kummer", "fpga-compact"):
         defaults |= {"architecture": "A2", "width": 34}
-    if family != scheme and target != "fpga-tiny":
+    if sidh and target != "fpga-tiny":
         defaults["multipliers"] = 6 if target == "fpga-fast" else 4
     given = (options or CoreOptions()).model_dump(exclude_none=True, exclude={"units"})
     if wrong := [key for key in given if key not in defaults]:

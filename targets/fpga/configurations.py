@@ -101,27 +101,28 @@ def _sidh(p: int, multipliers: int) -> Parts:
     return units, {"storage": "ram", "read_latency": 2, "effort": 4}
 
 
-def _parts(variety: Variety, p: int) -> Parts:
+def _parts(variety: Variety, scheme: Scheme) -> Parts:
+    p = int(scheme.field.p)
     if variety.target == "fpga-tiny":
         return _tiny(p)
     if variety.multipliers:
         return _sidh(p, variety.multipliers)
     if variety.architecture and variety.width:
         return _kummer_compact(p, variety.architecture, variety.width)
-    if variety.target == "fpga-compact":
-        return _x25519_compact(p)
-    return _x25519_fast(p) if variety.family == "x25519" else _kummer_fast(p)
+    fast = {"x25519": _x25519_fast, "kummer": _kummer_fast}
+    by_family = {"fpga-compact": {"x25519": _x25519_compact}, "fpga-fast": fast}[variety.target]
+    return scheme.entry_in(by_family, f"units on {variety.target}")(p)
 
 
 def _orders(parties: Sequence[Scheme]) -> tuple[int, ...]:
-    if parties[0].name == "x25519":
+    if parties[0].family == "x25519":
         return x25519.CURVE_ORDER, x25519.TWIST_ORDER
     return tuple(party.blinding_order(party.base_point) for party in parties)
 
 
 def architecture_of(variety: Variety, parties: Sequence[Scheme]) -> Architecture:
     p = int(parties[0].field.p)
-    units, shape = _parts(variety, p)
+    units, shape = _parts(variety, parties[0])
     width = next(iter(units.values())).word_bits
     units["check"], units["constants"] = Check(p, width), Constants(p, width)
     units["keys"] = Keys(

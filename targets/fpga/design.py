@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ladderlab import InputError
-from ladderlab.curves import Scheme, scheme_named
+from ladderlab.curves import PARTIES, Scheme
 from ladderlab.curves.settings import REGIONS, Protection, Window
 from ladderlab.targets.computation import Computation
 from ladderlab.targets.fpga import activity, timeline
@@ -50,7 +50,7 @@ class Design:
 
     @cached_property
     def digest(self) -> bytes:
-        """Of all that decides the gateware. The DESIGN register holds it."""
+        """A hash of all that decides the gateware. The DESIGN register holds it."""
         program = self.program
         script = [
             (task and (program.starts[task.schedule], *task[1:]), to) for task, to in program.links
@@ -152,10 +152,9 @@ def _generator() -> str:
 
 
 def routines_of(variety: Variety) -> Routines:
-    names = [f"sidh-{variety.family}-{party}" for party in ("alice", "bob")]
-    parties = [scheme_named(name) for name in (names if variety.sidh else [variety.family])]
-    sidh = SidhLadder if variety.ladder_only else SidhExchange
-    kind = {"x25519": X25519Routines, "kummer": KummerRoutines}.get(variety.family, sidh)
+    parties, sidh = PARTIES[variety.family], SidhLadder if variety.ladder_only else SidhExchange
+    kinds = {"x25519": X25519Routines, "kummer": KummerRoutines, "sidh": sidh}
+    kind = parties[0].entry_in(kinds, "FPGA routines")
     return kind(parties, architecture_of(variety, parties))
 
 

@@ -1,1 +1,1 @@
-"""Generators of the unrolled field arithmetic, one module for each CPU and field."""
+"""Generators of the unrolled field arithmetic, one package for each CPU."""

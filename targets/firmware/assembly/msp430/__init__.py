@@ -1,14 +1,14 @@
-"""All the assembly of one MSP430 image."""
+"""The MSP430's assembly: a register allocator, multi-word arithmetic, and the fields."""
+
+from functools import partial
 
 from ladderlab.curves import Scheme
-from ladderlab.curves.sidh import Sidh
 from ladderlab.targets.firmware.assembly.msp430 import mersenne, sidh, words
 from ladderlab.targets.firmware.parameters import slot_bytes
 
 
 def assembly(scheme: Scheme) -> str:
-    if isinstance(scheme, Sidh):
-        field = sidh.sidh(scheme.field.p)
-    else:
-        field = mersenne.x25519() if scheme.name == "x25519" else mersenne.kummer()
+    p = scheme.field.p
+    fields = {"x25519": mersenne.x25519, "kummer": mersenne.kummer, "sidh": partial(sidh.sidh, p)}
+    field = scheme.entry_in(fields, "field arithmetic for the MSP430")()
     return words.common(slot_bytes(scheme) // 2) + field
