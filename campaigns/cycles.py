@@ -7,13 +7,11 @@ from collections.abc import Iterable
 from random import Random
 from typing import NamedTuple
 
-from ladderlab import InputError, TargetError, unknown
+from ladderlab import TargetError
 from ladderlab.campaigns.compute import protection_named
-from ladderlab.curves import Scheme, scheme_named
+from ladderlab.curves import scheme_named
 from ladderlab.simulation.firmware.machine import Firmware, compute
 from ladderlab.targets.firmware.build import build_image
-from ladderlab.targets.firmware.cpus import CPUS
-from ladderlab.targets.firmware.image import Image
 from ladderlab.targets.firmware.published import FIELD, SIDH
 
 _OPERAND = 192  # bytes of a double-length element of p751's field
@@ -26,7 +24,7 @@ class Cycles(NamedTuple):
 
 def field_cycles(cpu: str) -> dict[str, Cycles]:
     """The operations in p751's field, by their titles."""
-    firmware = Firmware(_image(scheme_named("sidh-p751-alice"), cpu))
+    firmware = Firmware(build_image(scheme_named("sidh-p751-alice"), cpu))
     buffer, found = firmware.image.symbols["lab_output"].address, {}
     for routine, (title, published) in FIELD.items():
         firmware.machine.reset()
@@ -45,15 +43,9 @@ def exchange_cycles(
     secret = named.sample_secret(rng)
     point = None if public_key else named.sample_points(rng, 1)[0]
     job = secret, point, named.sample_randomness(rng, protection)
-    (answer,) = compute(_image(named, cpu), named, protection, [job])
+    (answer,) = compute(build_image(named, cpu), named, protection, [job])
     expected = named.shared_secret(secret, point) if point else named.public_key(secret)
     if answer.output != expected:
         raise TargetError(f"{scheme} on {cpu} gave another result than the reference")
     millions = None if protection.countermeasures else SIDH.get((cpu, scheme))
     return Cycles(answer.cycles, 10**6 * millions[not public_key] if millions else None)
-
-
-def _image(scheme: Scheme, cpu: str) -> Image:
-    if cpu not in CPUS:
-        raise InputError(unknown("CPU", cpu, CPUS))
-    return build_image(scheme, cpu)

@@ -2,9 +2,10 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -17,14 +18,16 @@ from pydantic import (
 from ladderlab import InputError
 from ladderlab.curves import Scheme
 from ladderlab.simulation.elf.call import Call, parse_arguments, parse_stub
+from ladderlab.targets.firmware.cpus import cpu_named
 
 EVERY = range(2**62)
 Name = Annotated[str, Field(min_length=1)]
 
 
 def _is_list(value: object, kinds: tuple[type, ...], length: int | None = None) -> bool:
-    fits = isinstance(value, list) and length in (None, len(value))
-    return fits and isinstance(value, list) and all(type(each) in kinds for each in value)
+    if not isinstance(value, list):
+        return False
+    return length in (None, len(value)) and all(type(each) in kinds for each in value)
 
 
 class FirmwareTable(BaseModel):
@@ -33,7 +36,7 @@ class FirmwareTable(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
     elf: Name
-    cpu: Literal["cortex-m0", "cortex-m3", "cortex-m4", "msp430"]
+    cpu: Annotated[str, AfterValidator(lambda name: cpu_named(name).name)]
     function: Name
     arguments: list[str | int]
     setup: Name | None = None
@@ -125,8 +128,8 @@ class FirmwareTable(BaseModel):
 
     @cached_property
     def call(self) -> Call:
-        small, window = self.cpu == "msp430", self.window
-        stack = self.stack or (4096 if small else 32768)
+        space, window = cpu_named(self.cpu).space, self.window
+        stack = self.stack or space.stack
         return Call(
             cpu=self.cpu,
             function=self.function,
@@ -139,7 +142,7 @@ class FirmwareTable(BaseModel):
             instructions=range(*self.instructions) if self.instructions else EVERY,
             peripherals=tuple(range(start, start + size) for start, size in self.peripherals),
             stack=stack if isinstance(stack, int | str) else (stack[0], stack[1]),
-            heap=(0 if small else 8192) if self.heap is None else self.heap,
+            heap=space.heap if self.heap is None else self.heap,
             limit=self.limit,
         )
 

@@ -16,7 +16,7 @@ from ladderlab.simulation.boards.sam4s import Sam4s
 from ladderlab.simulation.boards.stm32 import Stm32F3, Stm32F4
 from ladderlab.simulation.boards.uart import Uart
 from ladderlab.simulation.cpu.machine import Machine
-from ladderlab.simulation.cpu.program import FRONT_ENDS, Program
+from ladderlab.simulation.cpu.program import Program, front_end_named
 from ladderlab.targets.firmware.board_image import BoardImage
 from ladderlab.targets.firmware.boards import Board
 from ladderlab.targets.firmware.flash import from_hex
@@ -71,7 +71,7 @@ class EmulatedBoard:
         self._base, self._rom = _rom(hex_text, board)
         self._garbage = Random(seed)
         ram = CHIPS[board.name].memory(self._base)
-        program = Program(FRONT_ENDS[board.cpu], self._base, self._rom, image)
+        program = Program(front_end_named(board.cpu), self._base, self._rom, image)
         self.machine = Machine(program, ram.start, bytes(ram.size))
         self.power_cycle()
 
@@ -118,7 +118,7 @@ class EmulatedBoard:
         )
         stack, reset, _ = chip.vectors()
         if stack is not None:
-            machine.registers[front_end.stack_pointer] = stack
+            machine.registers[front_end.abi.stack_pointer] = stack
         machine.jump(reset)
 
     def reset(self) -> None:

@@ -72,11 +72,11 @@ class Machine:
         self.program, self.peripherals, self.pilot = program, peripherals, pilot
         data, spans = lay_out([(ram_base, ram), *more])
         self._initial = np.frombuffer(data + bytes(-len(data) % 4), "<u4")[:, None]
-        front_end = program.front_end
+        self.abi = program.front_end.abi
         self.memory = Memory(
             *(program.rom, program.base, int(program.spans[0, 1]), program.spans),
             *(rows(len(self._initial)), ram_base, len(ram), spans),
-            address_mask=(1 << front_end.address_bits) - 1,
+            address_mask=(1 << program.front_end.address_bits) - 1,
         )
         self._file = rows(2 * REGISTERS)
         self.registers, self._labels = self._file[:LABELS], self._file[LABELS:]
@@ -89,7 +89,7 @@ class Machine:
         self._handlers: dict[int | None, Handler] = {}  # by breakpoint; None is the return's
         self._cursors = np.zeros(1, CURSOR)
         self.cursor: Any = self._cursors[0]
-        self._return_address = self.memory.address_mask - 1 & (1 << 8 * front_end.link_bytes) - 1
+        self._return_address = self.memory.address_mask - 1 & (1 << 8 * self.abi.link_bytes) - 1
         self.reset()
 
     def reset(self) -> None:
@@ -170,37 +170,37 @@ class Machine:
 
     def enter(self, function: int, stack_top: int, *arguments: int, stack_floor: int = 0) -> None:
         """Get ready to `run` a function. Arguments past those in registers go on the stack."""
-        front_end = self.program.front_end
+        abi = self.abi
         self._labels[:] = 0  # a function may not rely on what the last one left
-        width = front_end.link_bytes
-        stacked = b"".join(x.to_bytes(width, "little") for x in arguments[4:])
-        stacked += bytes(-len(stacked) % 8)
-        if front_end.link_register is None:
+        width = abi.link_bytes
+        stacked = b"".join(x.to_bytes(width, "little") for x in arguments[len(abi.arguments) :])
+        stacked += bytes(-len(stacked) % abi.stack_alignment)
+        if abi.link_register is None:
             stacked = self._return_address.to_bytes(width, "little") + stacked
         else:
-            self.registers[front_end.link_register] = self._return_address | 1
+            self.registers[abi.link_register] = self._return_address | abi.thumb_bit
         if stacked:
             stack_top -= len(stacked)
             self.write(stack_top, stacked)
             self.label(stack_top, len(stacked), 0)
-        self.registers[front_end.stack_pointer] = stack_top
-        for register, value in zip(front_end.arguments, arguments, strict=False):
+        self.registers[abi.stack_pointer] = stack_top
+        for register, value in zip(abi.arguments, arguments, strict=False):
             self.registers[register] = value
         self.cursor["stack_floor"], self.cursor["depth"] = stack_floor, 0
         self.jump(function)
 
     def _caller(self) -> tuple[int, int]:
         """At a function's first instruction: where it returns to, and the stack pointer then."""
-        front_end = self.program.front_end
-        sp = int(self.registers[front_end.stack_pointer, 0])
-        if front_end.link_register is not None:
-            return int(self.registers[front_end.link_register, 0]) & ~1, sp
-        link = int.from_bytes(self.read(sp, front_end.link_bytes)[self.lanes[0]], "little")
-        return link & self.memory.address_mask, sp + front_end.link_bytes
+        abi = self.abi
+        sp = int(self.registers[abi.stack_pointer, 0])
+        if abi.link_register is not None:
+            return int(self.registers[abi.link_register, 0]) & ~1, sp
+        link = int.from_bytes(self.read(sp, abi.link_bytes)[self.lanes[0]], "little")
+        return link & self.memory.address_mask, sp + abi.link_bytes
 
     def leave(self) -> None:
         """At a function's first instruction, return from it."""
-        address, self.registers[self.program.front_end.stack_pointer] = self._caller()
+        address, self.registers[self.abi.stack_pointer] = self._caller()
         self.cursor["depth"] = max(self.cursor["depth"] - 1, 0)
         self.jump(address)
 
@@ -213,7 +213,7 @@ class Machine:
         """Run a function to its end, and return each lane's result."""
         self.enter(function, stack_top, *arguments)
         self.finish(INSTRUCTION_LIMIT)
-        return self.registers[self.program.front_end.arguments[0]].copy()
+        return self.registers[self.abi.arguments[0]].copy()
 
     # Breakpoints. A handler may raise: the machine can then run on.
 
@@ -344,7 +344,7 @@ class Machine:
         if stop == Stop.OVERFLOW:
             return overflow
         address, size = int(self.registers[ADDRESS, self.cursor["pc"]]), int(op["size"])
-        if op["a"] == self.program.front_end.stack_pointer and 0 < floor - address <= _WIDEST_PUSH:
+        if op["a"] == self.abi.stack_pointer and 0 < floor - address <= _WIDEST_PUSH:
             return overflow
         if op["aligned"] and address % size:
             why = "is not aligned"

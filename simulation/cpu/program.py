@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ladderlab import InputError
 from ladderlab.simulation.cpu.cycles import by_cycle
 from ladderlab.simulation.cpu.flow import Flow
 from ladderlab.simulation.cpu.memory import Segment, lay_out, offset_in
@@ -29,7 +30,7 @@ from ladderlab.simulation.isa.microcode import (
     V,
 )
 from ladderlab.simulation.isa.msp430.decoder import MSP430
-from ladderlab.simulation.isa.msp430.extended import MSP430X, MSP430X_LARGE
+from ladderlab.simulation.isa.msp430.extended import MSP430X
 from ladderlab.simulation.isa.thumb.decoder import CORTEX_M0, CORTEX_M3, CORTEX_M4
 from ladderlab.targets.firmware.image import Image, Section
 from ladderlab.tracesets.samplemap import Site
@@ -40,7 +41,6 @@ FRONT_ENDS = {
     "cortex-m4": CORTEX_M4,
     "msp430": MSP430,
     "msp430x": MSP430X,
-    "msp430x-large": MSP430X_LARGE,
 }
 _LONGEST_FUNCTION = 1 << 16  # bytes
 _LASTING = {*range(SHADOW), *OPERAND_BUSES, *HIDDEN}
@@ -53,6 +53,12 @@ class Names(Protocol):
 
     def function_at(self, address: int) -> str | None: ...
     def line_at(self, address: int) -> tuple[str | None, int | None]: ...
+
+
+def front_end_named(name: str) -> FrontEnd:
+    if name not in FRONT_ENDS:
+        raise InputError(f"the emulator has no front end for {name}, only {', '.join(FRONT_ENDS)}")
+    return FRONT_ENDS[name]
 
 
 def flatten(sections: list[Section]) -> Segment:
@@ -100,7 +106,7 @@ class Program:
     @classmethod
     def of(cls, image: Image, per_cycle: bool = False) -> "Program":
         rom = flatten([section for section in image.sections if not section.writable])
-        return cls(FRONT_ENDS[image.cpu.name], *rom, image, per_cycle=per_cycle)
+        return cls(front_end_named(image.cpu.name), *rom, image, per_cycle=per_cycle)
 
     def snapshot(self) -> Translation:
         with self._lock:
@@ -131,7 +137,7 @@ class Program:
         if not self.image or not (name := self.image.function_at(jump)):
             return []
         found, function_at = set(), cache(self.image.function_at)
-        width = self.front_end.link_bytes
+        width = self.front_end.abi.link_bytes
         words = self.rom[: len(self.rom) // width * width].view(f"<u{width}").astype(np.int64) & ~1
         near = abs(words - jump) < _LONGEST_FUNCTION
         for i in np.flatnonzero(near[:-2] & near[1:-1] & near[2:]):
@@ -157,7 +163,7 @@ class Program:
                 joins[i] = address + instruction.length
             elif micro.kind == Kind.SKIP and not jumps:
                 joins[i] = places[i + 1 + micro.imm] = address + 1
-        sp = self.front_end.stack_pointer
+        sp = self.front_end.abi.stack_pointer
         last = 1 if self.per_cycle else instruction.cycles, sp * any(m.d == sp for m in micros)
         ends = [(0, 0)] * (len(micros) - 1) + [last]
         return [(*m, *e, site, *p) for m, e, *p in zip(micros, ends, places, joins, strict=True)]

@@ -1,11 +1,13 @@
 """A campaign's names and arguments, checked against the ELF and turned into addresses."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from ladderlab import InputError
-from ladderlab.simulation.cpu.program import FRONT_ENDS, Program
+from ladderlab.simulation.cpu.program import Program, front_end_named
 from ladderlab.simulation.elf.call import Address, Argument, Buffer, Call, Number, Stub
 from ladderlab.simulation.elf.layout import MemoryLayout
+from ladderlab.targets.firmware.cpus import cpu_named
 from ladderlab.targets.firmware.dwarf import Parameter, ReturnType
 from ladderlab.targets.firmware.elf import Elf, Symbol, altered_message
 from ladderlab.targets.firmware.prototype import role
@@ -61,10 +63,8 @@ class Binding:
 
     def __init__(self, elf: Elf, call: Call, per_cycle: bool) -> None:
         elf.check_cpu(call.cpu)
-        self.elf, self.call, self.word = elf, call, 2 if call.cpu == "msp430" else 4
-        # GCC uses the MSP430X's instructions by default, and those include the MSP430's.
-        extended = "msp430x-large" if elf.long_calls else "msp430x"
-        self.front_end = FRONT_ENDS[extended if call.cpu == "msp430" else call.cpu]
+        self.elf, self.call, self.cpu, self.abi = elf, call, cpu_named(call.cpu), elf.abi
+        self.front_end = replace(front_end_named(self.cpu.elf_front_end or call.cpu), abi=elf.abi)
         function = elf.one(call.function)
         self.layout = MemoryLayout(elf, call, function.address)
         self.function = self._entry(function, call.arguments)
@@ -88,18 +88,18 @@ class Binding:
     def _stub(self, name: str, symbol: Symbol, stub: Stub) -> BoundStub:
         if symbol.altered and stub.out is not None:
             raise InputError(altered_message(symbol))
-        parameters = self.elf.parameters(symbol) or []
+        parameters, word = self.elf.parameters(symbol) or [], self.abi.word_bytes
         if stub.out is not None and max(stub.out, stub.size_in or 0) < len(parameters):
             registers, free = [], 0  # NaCl's randombytes has a 64-bit length, which skips r1
             for parameter in parameters:
-                count = 1 if parameter.pointer else max(1, (parameter.size or 0) // self.word)
+                count = 1 if parameter.pointer else max(1, (parameter.size or 0) // word)
                 registers.append(free + self._padding(count, free))
                 free = registers[-1] + count
             size_in = None if stub.size_in is None else registers[stub.size_in]
             stub = stub._replace(out=registers[stub.out], size_in=size_in)
-            if max(stub.out or 0, size_in or 0) > 3:
+            if max(stub.out or 0, size_in or 0) >= len(self.abi.arguments):
                 raise InputError(f"the stub of {name} needs its buffer and size in registers")
-        return BoundStub(name, stub, self.elf.result(symbol) or ReturnType(8 * self.word))
+        return BoundStub(name, stub, self.elf.result(symbol) or ReturnType(8 * word))
 
     def _entry(self, function: Symbol, arguments: tuple[Argument, ...]) -> Entry:
         if parameters := self.elf.parameters(function):
@@ -113,23 +113,26 @@ class Binding:
                 words.append(self.layout.addresses[argument])
             elif isinstance(argument, Address):
                 symbol = self.elf.one(argument.symbol, code=False)
-                words.append(symbol.address | (symbol.code and self.word == 4))  # the Thumb bit
+                words.append(symbol.address | (self.abi.thumb_bit if symbol.code else 0))
             else:
                 declared = parameter.size if parameter and not parameter.pointer else None
                 words += self._number(argument, declared, len(words))
-        if self.elf.long_calls and len(words) > 4:
-            raise InputError(f"in the large code model {function.name} can get only four arguments")
+        if len(words) > len(self.abi.arguments) and not self.abi.widest_on_stack:
+            raise InputError(
+                f"in this code model, {function.name} gets arguments only in registers"
+            )
         return Entry(function.address, words, f"{function.name}({', '.join(shown)})")
 
     def _number(self, number: Number, declared: int | None, position: int) -> list[int]:
-        bits, count = 8 * self.word, max(1, (declared or number.size or 0) // self.word)
+        word = self.abi.word_bytes
+        bits, count = 8 * word, max(1, (declared or number.size or 0) // word)
         if not -(1 << bits * count - 1) <= number.value < 1 << bits * count:
             raise InputError(f'the argument {number} has over {bits} bits: write it "u32:N"')
         words = [number.value >> bits * i & (1 << bits) - 1 for i in range(count)]
-        if self.word == 2 and count > 1 and position + count > 4:
-            raise InputError(f"the MSP430 takes the long {number} only in its argument registers")
+        if count > max(1, self.abi.widest_on_stack) and position + count > len(self.abi.arguments):
+            raise InputError(f"the {self.cpu.name} takes the long {number} only in its registers")
         return [0] * self._padding(count, position) + words
 
     def _padding(self, words: int, position: int) -> int:
-        """Arm's procedure call standard starts a double word at an even register or stack slot."""
-        return position % 2 if self.word == 4 and words > 1 else 0
+        """The registers or stack slots to skip before an argument of this many words."""
+        return position % 2 if self.abi.aligns_pairs and words > 1 else 0

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from ladderlab import InputError
 from ladderlab.simulation.cpu.memory import Segment
 from ladderlab.simulation.elf.call import Buffer, Call
+from ladderlab.targets.firmware.cpus import cpu_named
 from ladderlab.targets.firmware.elf import Elf
 
 GUARD = 0xA5  # fills the gaps around the buffers
@@ -44,7 +45,7 @@ class MemoryLayout:
     """After the ELF's variables come the heap, the buffers and then the stack, where they fit."""
 
     def __init__(self, elf: Elf, call: Call, function: int) -> None:
-        small = call.cpu == "msp430"
+        space, align = cpu_named(call.cpu).space, elf.abi.stack_alignment
         contents = [*elf.stored, *((s.address, s.data) for s in elf.sections)]
         taken = [*map(_span, contents), *call.peripherals]
         variables = [
@@ -57,20 +58,19 @@ class MemoryLayout:
         self.rom = _first(_regions([*constants, *copies, *elf.code], contents), function)
 
         heap = self._heap(elf, call.heap, taken)
-        gap = 16 if small else 128
-        sizes = [buffer.size + gap + -buffer.size % 8 for buffer in call.buffers]
-        depth = call.stack + -call.stack % 8 if isinstance(call.stack, int) else 0
+        gap = space.gap
+        sizes = [buffer.size + gap + -buffer.size % align for buffer in call.buffers]
+        depth = call.stack + -call.stack % align if isinstance(call.stack, int) else 0
         size, stack = gap + sum(sizes) + depth, self._own_stack(elf, call)
         taken.append(stack)
-        space = range(0x1000, 0xFF80) if small else range(0x1000, 0x4000_0000)
         starts = [heap.stop] if heap else []
         starts += [span.stop for span in reversed(variables)]
-        starts += [0x1C00 if small else 0x2000_0000, *(span.stop for span in taken)]
+        starts += [space.ram, *(span.stop for span in taken)]
         free = (
             start
-            for start in (start + -start % 8 for start in starts)
-            if start in space
-            and start + size <= space.stop
+            for start in (start + -start % align for start in starts)
+            if start in space.usable
+            and start + size <= space.usable.stop
             and not any(s.start < start + size and start < s.stop for s in [*taken, heap])
         )
         if (start := next(free, None)) is None:
@@ -97,9 +97,8 @@ class MemoryLayout:
             return range(0)
         names = [call.stack] if isinstance(call.stack, str) else call.stack
         symbols = [elf.one(name, code=False) for name in names]
-        stack = range(
-            symbols[0].address, symbols[-1].address + symbols[0].size * (len(names) == 1) & ~7
-        )
+        top = symbols[1].address if len(symbols) == 2 else symbols[0].address + symbols[0].size
+        stack = range(symbols[0].address, top & -elf.abi.stack_alignment)
         if not 64 <= len(stack) <= MAX_RAM_SECTION:
             raise InputError(f"firmware.stack: {' to '.join(names)} has {len(stack):,} bytes")
         return stack

@@ -74,8 +74,8 @@ class OwnMachine:
             self.machine.break_at(address, partial(self.stand_in, stub))
 
     def stand_in(self, bound: BoundStub) -> None:
-        machine, stub, word = self.machine, bound.stub, self.binding.word
-        lanes, registers = machine.lanes, self.binding.front_end.arguments
+        machine, stub, word = self.machine, bound.stub, self.binding.abi.word_bytes
+        lanes, registers = machine.lanes, self.binding.abi.arguments
         self.stub_calls[bound.name] += int(lanes[-1] == PILOT)
         if stub.out is not None:
             self._fill(bound, lanes)
@@ -94,7 +94,7 @@ class OwnMachine:
 
     def _fill(self, bound: BoundStub, lanes: NDArray[np.intp]) -> None:
         machine, stub = self.machine, bound.stub
-        given = machine.registers[[*self.binding.front_end.arguments]][:, lanes].astype(np.int64)
+        given = machine.registers[[*self.binding.abi.arguments]][:, lanes].astype(np.int64)
         sizes = np.full(len(lanes), stub.size) if stub.size_in is None else given[stub.size_in]
         for address, size in dict.fromkeys(
             zip(given[stub.out].tolist(), sizes.tolist(), strict=True)
@@ -158,11 +158,7 @@ class OwnMachine:
             return f"It gave up, as after a failed assert: check the arguments of {entry.text}"
         if isinstance(error, InstructionLimit):
             return "If it waits for hardware, see firmware.stubs; if not, raise firmware.limit"
-        if isinstance(error, BadAccess) and (
-            error.address >= 0x4000_0000
-            if self.binding.word == 4
-            else 0x100 <= error.address < 0x1000
-        ):
+        if isinstance(error, BadAccess) and error.address in self.binding.cpu.space.peripherals:
             return "For a peripheral, see firmware.stubs and firmware.peripherals"
         return f"It was running {entry.text} as a {self.call.cpu}"
 

@@ -272,7 +272,7 @@ class OwnFirmware:
             address, text = program.site(site)[:2]
             names = written.get(address or 0, {})
             for register in np.column_stack([ops["d"], ops["e"]]).ravel().tolist():
-                if register < LEAKING and register != front_end.stack_pointer:
+                if register < LEAKING and register != front_end.abi.stack_pointer:
                     names[front_end.register_names[register]] = None
             pointer = re.search(r"\[(\w+)|(\w+)!|@(\w+)\+", text or "")
             if pointer and len(names) > 1:  # it only steps on

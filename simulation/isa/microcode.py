@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ladderlab.targets.firmware.cpus import Abi
+
 # The register file. Writes to the CPU's own 16 registers and to its FPU's 32 leak.
 FLOATS = range(16, 48)
 LEAKING = 48
@@ -120,10 +122,7 @@ class FrontEnd:
 
     decode: Callable[[memoryview, int], Iterator[Instruction]]  # (code from an address, address)
     address_bits: int
-    stack_pointer: int
-    link_register: int | None  # None if a call pushes its return address
-    arguments: tuple[int, ...]  # the first also holds the result
-    link_bytes: int = 4  # of a return address
+    abi: Abi
     remembers: bool = False  # whether a block's meaning rests on how it began
     register_names: tuple[str, ...] = tuple(f"r{i}" for i in range(16))
 

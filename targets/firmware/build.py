@@ -17,7 +17,7 @@ from ladderlab import InputError, TargetError, curves, unknown
 from ladderlab.curves import Scheme
 from ladderlab.targets.cache import cached
 from ladderlab.targets.firmware import parameters
-from ladderlab.targets.firmware.cpus import CPUS, Cpu
+from ladderlab.targets.firmware.cpus import CPUS, TargetCpu
 from ladderlab.targets.firmware.image import Image
 
 FOLDER = Path(__file__).parent
@@ -49,7 +49,7 @@ class OutOfMemory(InputError):
         self.excess = excess
 
 
-def simulator_port(cpu: Cpu) -> Port:
+def simulator_port(cpu: TargetCpu) -> Port:
     script = f"ports/simulator/{cpu.name}.ld"
     return Port("simulator", ("ports/simulator/port.c",), script, entry="lab_run")
 
@@ -65,7 +65,7 @@ def _recipe_hash() -> str:
     return digest.hexdigest()
 
 
-def write_sources(scheme: Scheme, cpu: Cpu, folder: Path) -> None:
+def write_sources(scheme: Scheme, cpu: TargetCpu, folder: Path) -> None:
     """Copy the firmware's sources to `folder`, and generate the rest beside them."""
     for name in "src", "ports":
         shutil.copytree(FOLDER / name, folder / name, copy_function=shutil.copyfile)
@@ -79,7 +79,7 @@ def write_sources(scheme: Scheme, cpu: Cpu, folder: Path) -> None:
         (folder / "generated" / name).write_text(text, encoding="utf-8", newline="\n")
 
 
-def compiler_arguments(scheme: Scheme, cpu: Cpu, port: Port, folder: Path) -> list[str]:
+def compiler_arguments(scheme: Scheme, cpu: TargetCpu, port: Port, folder: Path) -> list[str]:
     """What `zig cc` needs to build image.elf in `folder`."""
     family = scheme.family
     sources = ["src/lab.c", "src/ladder.c", "src/word.c", "generated/constants.c"]
@@ -94,7 +94,7 @@ def compiler_arguments(scheme: Scheme, cpu: Cpu, port: Port, folder: Path) -> li
     ]
 
 
-def compile_sources(scheme: Scheme, cpu: Cpu, port: Port, folder: Path) -> Path:
+def compile_sources(scheme: Scheme, cpu: TargetCpu, port: Port, folder: Path) -> Path:
     """Build the sources in `folder`, and return the ELF file."""
     for name, text in port.generated:
         (folder / "generated" / name).write_text(text, encoding="utf-8", newline="\n")

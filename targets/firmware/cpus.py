@@ -1,38 +1,100 @@
-"""The CPUs that the firmware is built for."""
+"""The CPUs: each one's calling convention and ELF machine, and how our firmware is built for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from ladderlab import InputError, unknown
 from ladderlab.curves import schemes_of
+
+
+@dataclass(frozen=True)
+class Abi:
+    """A calling convention. Registers go by their numbers."""
+
+    word_bytes: int
+    arguments: tuple[int, ...]  # the first also holds the result
+    stack_pointer: int
+    link_register: int | None  # None if a call pushes its return address
+    link_bytes: int  # the size of a code address
+    stack_alignment: int
+    widest_on_stack: int  # the words of the longest argument that the emulator can pass there
+    aligns_pairs: bool = False  # whether a double word starts at an even register or stack slot
+    thumb_bit: int = 0  # 1 if pointers to code are odd
+
+
+class AddressSpace(NamedTuple):
+    """Where the emulator puts a user's buffers and stack, and their default sizes in bytes."""
+
+    usable: range
+    ram: int  # where chips usually have it
+    peripherals: range
+    gap: int  # between two buffers
+    stack: int
+    heap: int
 
 
 @dataclass(frozen=True)
 class Cpu:
     name: str
+    elf_machine: str
+    abi: Abi
+    space: AddressSpace
+    architectures: tuple[int, ...] = ()  # the values of Arm's Tag_CPU_arch whose code it runs
+    large_abi: Abi | None = None  # that of its large code model, if it has one
+    elf_front_end: str | None = None  # decodes a user's ELF, in place of the one of its own name
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetCpu(Cpu):
+    """A CPU that our own firmware is built for."""
+
     flags: tuple[str, ...]
-    word_bits: int
     schemes: tuple[str, ...]
-    generator: str  # the module in `assembly` that writes its field arithmetic
+    generator: str  # the package in `assembly` that writes its field arithmetic
     strategy_points: int  # how many points SIDH's walk may keep waiting
     trigger_address: int  # in the simulator's port
 
+    @property
+    def word_bits(self) -> int:
+        return 8 * self.abi.word_bytes
 
-CORTEX_M4 = Cpu(
-    name="cortex-m4",
+
+AAPCS = Abi(4, (0, 1, 2, 3), 13, 14, 4, 8, widest_on_stack=2, aligns_pairs=True, thumb_bit=1)
+# The MSP430 needs an alignment of only 2, but addresses leak: another would change seeded traces.
+MSP430_EABI = Abi(2, (12, 13, 14, 15), 1, None, 2, stack_alignment=8, widest_on_stack=1)
+MSP430_LARGE = replace(MSP430_EABI, link_bytes=4, widest_on_stack=0)  # it calls by CALLA
+_ARM = AddressSpace(range(0x1000, 1 << 30), 0x2000_0000, range(1 << 30, 1 << 32), 128, 32768, 8192)
+
+CORTEX_M0 = Cpu("cortex-m0", "EM_ARM", AAPCS, _ARM, architectures=(11, 12))
+# 16 and 17 are ARMv8-M. Instructions that ARMv7-M lacks are refused when a run reaches them.
+CORTEX_M3 = Cpu("cortex-m3", "EM_ARM", AAPCS, _ARM, (*CORTEX_M0.architectures, 10, 16))
+CORTEX_M4 = TargetCpu(
+    *("cortex-m4", "EM_ARM", AAPCS, _ARM, (*CORTEX_M3.architectures, 13, 17)),
     flags=("-target", "thumb-freestanding-eabi", "-mcpu=cortex_m4"),
-    word_bits=32,
     schemes=schemes_of("x25519", "kummer", "sidh"),
     generator="arm",
     strategy_points=12,
     trigger_address=0x4000_0000,
 )
-MSP430 = Cpu(
-    name="msp430",
+MSP430 = TargetCpu(
+    *("msp430", "EM_MSP430", MSP430_EABI),
+    AddressSpace(range(0x1000, 0xFF80), 0x1C00, range(0x100, 0x1000), gap=16, stack=4096, heap=0),
+    large_abi=MSP430_LARGE,
+    elf_front_end="msp430x",  # GCC's default, which includes the MSP430's instructions
     flags=("-target", "msp430-freestanding", "-mcpu=msp430"),
-    word_bits=16,
     # The larger primes' code and points would not fit in the 48 KB of FRAM below 64 KB.
     schemes=schemes_of("x25519", "kummer", "sidh", field_bits=751),
     generator="msp430",
     strategy_points=10,
     trigger_address=0x0202,  # PAOUT
 )
-CPUS = {cpu.name: cpu for cpu in (CORTEX_M4, MSP430)}
+
+# Of those with one ELF machine, the least capable comes first.
+EMULATED = {cpu.name: cpu for cpu in (CORTEX_M0, CORTEX_M3, CORTEX_M4, MSP430)}
+CPUS = {name: cpu for name, cpu in EMULATED.items() if isinstance(cpu, TargetCpu)}
+
+
+def cpu_named(name: str) -> Cpu:
+    if name not in EMULATED:
+        raise InputError(unknown("CPU", name, EMULATED))
+    return EMULATED[name]

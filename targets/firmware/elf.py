@@ -15,16 +15,12 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from ladderlab import InputError, printable
+from ladderlab.targets.firmware.cpus import EMULATED, cpu_named
 from ladderlab.targets.firmware.dwarf import DebugInfo, Frame, Parameter, ReturnType
 from ladderlab.targets.firmware.image import Section, stored_pieces
 
 MAX_FILE_BYTES = 1 << 28
 MAX_SECTION_BYTES = 1 << 26
-_MACHINES = {"EM_ARM": "cortex-m4", "EM_MSP430": "msp430"}
-# Tag_CPU_arch of Arm's build attributes, and the least CPU that runs such code.
-_ARM_ARCHITECTURES = {10: "cortex-m3", 11: "cortex-m0", 12: "cortex-m0", 13: "cortex-m4"}
-_ARM_ARCHITECTURES |= {16: "cortex-m3", 17: "cortex-m4"}  # v8-M: what v7-M lacks is refused later
-_ARM_CPUS = ("cortex-m0", "cortex-m3", "cortex-m4")
 
 
 class Symbol(NamedTuple):
@@ -62,7 +58,7 @@ def source_name(raw: str) -> str:
 
 
 class Elf:
-    """A linked program for a Cortex-M or an MSP430. All faults of the file are InputErrors."""
+    """A linked program for an emulated CPU. Anything wrong with the file is an InputError."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -80,10 +76,12 @@ class Elf:
         self._frames: dict[int, list[Frame]] = {}
         with self._reading("is cut off or damaged"):
             elf = cast(Any, ELFFile(BytesIO(data)))
-            self.cpu = self._least_cpu(elf)
+            self._read_cpu(elf)
             self._read_memory(elf)
             self._read_symbols(elf)
-            self.long_calls = self.cpu == "msp430" and any(map(self._ends_in_reta, self._functions))
+            large = cpu_named(self.cpu).large_abi
+            if large and any(map(self._ends_in_reta, self._functions)):
+                self.abi = large
             self.constructors = self._read_constructors()
             notes = elf.get_section_by_name(".comment")
             notes = notes.data().decode(errors="replace").split("\0") if notes else []
@@ -103,12 +101,14 @@ class Elf:
         except Exception as error:  # pyelftools meets damage with errors of every type
             raise InputError(f"{self.path} {fault} ({error!r:.100})") from None
 
-    def _least_cpu(self, elf: Any) -> str:
-        if elf["e_machine"] not in _MACHINES or elf.elfclass != 32 or not elf.little_endian:
+    def _read_cpu(self, elf: Any) -> None:
+        """`cpu` is the least CPU that runs this code, or the greatest if the file does not say."""
+        cpus = [cpu for cpu in EMULATED.values() if cpu.elf_machine == elf["e_machine"]]
+        if not cpus or elf.elfclass != 32 or not elf.little_endian:
             order = "" if elf.little_endian else "big-endian "
             raise InputError(
                 f"{self.path} is for {order}{elf.get_machine_arch()}, and only little-endian "
-                "Cortex-M and MSP430 are emulated: build it with a cross-compiler"
+                f"{', '.join(EMULATED)} are emulated: build it with a cross-compiler"
             )
         if elf["e_type"] != "ET_EXEC":
             raise InputError(f"{self.path} is an object file or a shared library: link it first")
@@ -118,13 +118,12 @@ class Elf:
                 tags |= {tag.tag: tag.value for tag in part.iter_attributes()}
         if tags.get("TAG_CPU_ARCH_PROFILE", 0) in b"AR":
             raise InputError(f"{self.path} is for a Cortex-A or -R: build it with -mcpu=cortex-m4")
-        self._architecture = _ARM_ARCHITECTURES.get(tags.get("TAG_CPU_ARCH", -1))
-        return self._architecture or _MACHINES[elf["e_machine"]]
+        able = [cpu for cpu in cpus if tags.get("TAG_CPU_ARCH") in cpu.architectures]
+        least, self._runs_on = able[0] if able else cpus[-1], able or cpus
+        self.cpu, self.abi = least.name, least.abi
 
     def check_cpu(self, cpu: str) -> None:
-        if (cpu == "msp430") != (self.cpu == "msp430") or (
-            self._architecture and _ARM_CPUS.index(cpu) < _ARM_CPUS.index(self._architecture)
-        ):
+        if cpu_named(cpu) not in self._runs_on:
             raise InputError(f'{self.path} was built for {self.cpu}, not for cpu = "{cpu}"')
 
     def _read_memory(self, elf: Any) -> None:
@@ -156,7 +155,7 @@ class Elf:
             # Assembly often leaves a function's label without a type.
             label = kind == "STT_NOTYPE" and entry["st_shndx"] != "SHN_ABS"
             code = (kind == "STT_FUNC" or label) and self.holds_code(address & ~1)
-            if kind == "STT_FUNC" and self.cpu != "msp430" and not address & 1:
+            if kind == "STT_FUNC" and self.abi.thumb_bit and not address & 1:
                 self._arm_state.add(address)
             if kind not in ("STT_FILE", "STT_SECTION"):
                 address &= ~1 if code else ~0  # the Thumb bit
@@ -168,13 +167,13 @@ class Elf:
                 self._functions.append(symbol)
 
     def _ends_in_reta(self, function: Symbol) -> bool:
-        """Functions of the MSP430X's large code model do, and their addresses take four bytes."""
+        """Whether a function returns by RETA, the mark of the MSP430X's large code model."""
         last = function.address + function.size - 2
         words = (s.data[last - s.address :][:2] for s in self.sections if last >= s.address)
         return function.size > 0 and b"\x10\x01" in words
 
     def _read_constructors(self) -> list[int]:
-        width = 2 if self.cpu == "msp430" and not self.long_calls else 4
+        width = self.abi.link_bytes
         data = b"".join(section.data for section in self.sections if "init_array" in section.name)
         return [int.from_bytes(data[i : i + width], "little") for i in range(0, len(data), width)]
 
@@ -257,7 +256,7 @@ class Elf:
             return None if function.altered else self._debug.parameters(function.address)
 
     def result(self, function: Symbol) -> ReturnType | None:
-        """None if that is not known."""
+        """The function's return type, or None if the debug information does not give it."""
         with self._debugging():
             return self._debug.result(function.address)
 

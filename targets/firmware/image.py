@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
-from ladderlab.targets.firmware.cpus import Cpu
+from ladderlab.targets.firmware.cpus import TargetCpu
 from ladderlab.targets.firmware.dwarf import DebugInfo
 
 
@@ -40,7 +40,7 @@ def stored_pieces(elf: Any) -> list[tuple[int, bytes]]:
 
 
 class Image:
-    def __init__(self, path: Path, cpu: Cpu, montgomery_factor: int = 1) -> None:
+    def __init__(self, path: Path, cpu: TargetCpu, montgomery_factor: int = 1) -> None:
         self.path, self.cpu = path, cpu
         self.word_bits, self.montgomery_factor = cpu.word_bits, montgomery_factor
         self._elf = cast(Any, ELFFile(BytesIO(path.read_bytes())))

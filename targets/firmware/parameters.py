@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from ladderlab.curves import Scheme, kummer, x25519
 from ladderlab.curves.settings import MAX_BLINDING_BITS, Window
 from ladderlab.curves.sidh import Sidh
-from ladderlab.targets.firmware.cpus import Cpu
+from ladderlab.targets.firmware.cpus import TargetCpu
 
 
 class Family(NamedTuple):
     """What the firmware of one family of schemes needs, beside its folder in src/."""
 
-    constants: Callable[[Any, Cpu], list[str]]  # the C arrays for one of its schemes
-    macros: Callable[[Any, Cpu], dict[str, int]]
+    constants: Callable[[Any, TargetCpu], list[str]]  # the C arrays for one of its schemes
+    macros: Callable[[Any, TargetCpu], dict[str, int]]
     slot_elements: int  # of Fp, on each side of the conditional swap
     shared_sources: tuple[str, ...] = ()
     montgomery: bool = False  # whether elements are held in Montgomery form
@@ -44,7 +44,7 @@ def defining(macros: Mapping[str, int | str]) -> str:
     return "#pragma once\n\n" + "".join(f"#define {k} {v}\n" for k, v in macros.items())
 
 
-def header(scheme: Scheme, cpu: Cpu) -> str:
+def header(scheme: Scheme, cpu: TargetCpu) -> str:
     macros: dict[str, int | str] = {
         "SCHEME_NAME": f'"{scheme.name}"',
         "WORD_BITS": cpu.word_bits,
@@ -69,18 +69,18 @@ def _array(kind: str, name: str, values: Iterable[int]) -> str:
     return f"const {kind} {name}[] = {{\n{body}}};\n\n"
 
 
-def _words(cpu: Cpu, name: str, size: int, *numbers: int) -> str:
+def _words(cpu: TargetCpu, name: str, size: int, *numbers: int) -> str:
     """An array of the CPU's words, in which each number takes `size` bytes."""
     shifts, mask = range(0, 8 * size, cpu.word_bits), (1 << cpu.word_bits) - 1
     return _array("word", name, (int(n) >> i & mask for n in numbers for i in shifts))
 
 
-def constants(scheme: Scheme, cpu: Cpu) -> str:
+def constants(scheme: Scheme, cpu: TargetCpu) -> str:
     head = '#include "word.h"\n\n' + _array("uint8_t", "base_point", scheme.base_point)
     return head + "".join(family_of(scheme).constants(scheme, cpu))
 
 
-def _x25519_constants(scheme: Scheme, cpu: Cpu) -> list[str]:
+def _x25519_constants(scheme: Scheme, cpu: TargetCpu) -> list[str]:
     return [
         _words(cpu, "curve_order", (scheme.order_bits + 7) // 8, x25519.CURVE_ORDER),
         _words(cpu, "twist_order", (scheme.order_bits + 7) // 8, x25519.TWIST_ORDER),
@@ -88,7 +88,7 @@ def _x25519_constants(scheme: Scheme, cpu: Cpu) -> list[str]:
     ]
 
 
-def _kummer_constants(scheme: Scheme, cpu: Cpu) -> list[str]:
+def _kummer_constants(scheme: Scheme, cpu: TargetCpu) -> list[str]:
     return [
         _words(cpu, "exponent", (scheme.order_bits + 7) // 8, kummer.EXPONENT),
         _words(cpu, "theta", element_bytes(scheme), *(c % scheme.field.p for c in kummer.THETA)),
@@ -96,7 +96,7 @@ def _kummer_constants(scheme: Scheme, cpu: Cpu) -> list[str]:
     ]
 
 
-def _sidh_constants(scheme: Sidh, cpu: Cpu) -> list[str]:
+def _sidh_constants(scheme: Sidh, cpu: TargetCpu) -> list[str]:
     p, r, size = scheme.field.p, montgomery_factor(scheme), element_bytes(scheme)
     elements = {"prime": p, "prime_plus_1": p + 1, "p_minus_2": p - 2, "r_squared": r * r % p}
     return [
@@ -108,11 +108,11 @@ def _sidh_constants(scheme: Sidh, cpu: Cpu) -> list[str]:
     ]
 
 
-def _mersenne_macros(scheme: Scheme, cpu: Cpu) -> dict[str, int]:
+def _mersenne_macros(scheme: Scheme, cpu: TargetCpu) -> dict[str, int]:
     return {"FOLD": (1 << scheme.field.p.bit_length()) - scheme.field.p}
 
 
-def _sidh_macros(scheme: Sidh, cpu: Cpu) -> dict[str, int]:
+def _sidh_macros(scheme: Sidh, cpu: TargetCpu) -> dict[str, int]:
     size, points = element_bytes(scheme), cpu.strategy_points
     return {"ALICE": int(scheme.alice), "ELEMENT_BYTES": size, "STRATEGY_POINTS": points}
 

@@ -1,7 +1,7 @@
 """The MSP430 front end: the 16-bit instruction set, to micro-operations.
 
 Semantics and cycles are the CPUX's, from sections 4.4 and 4.5.1 of TI's SLAU367, with no FRAM wait
-states. Registers always hold 16 bits: msp430x.py adds the 20-bit instructions.
+states. Registers always hold 16 bits: extended.py adds the 20-bit instructions.
 """
 
 from collections.abc import Iterator
@@ -26,6 +26,7 @@ from ladderlab.simulation.isa.microcode import (
     Z,
 )
 from ladderlab.simulation.isa.msp430.multiplier import PORTS, SOONEST_ACCESS, Multiplier
+from ladderlab.targets.firmware.cpus import MSP430_EABI
 
 PC, SP, SR, CG = range(4)  # register SR holds the status bits that are not flags
 CPUOFF = 0x10
@@ -366,13 +367,4 @@ def decode(
         code, address, time = code[t.length :], address + t.length, time + t.cycles
 
 
-MSP430 = FrontEnd(
-    decode,
-    address_bits=16,
-    stack_pointer=SP,
-    link_register=None,
-    arguments=(12, 13, 14, 15),
-    link_bytes=2,
-    remembers=True,
-    register_names=_REGISTER_NAMES,
-)
+MSP430 = FrontEnd(decode, 16, MSP430_EABI, remembers=True, register_names=_REGISTER_NAMES)

@@ -250,4 +250,3 @@ class _Extended(Translator):
 
 
 MSP430X = replace(MSP430, decode=partial(decode, translator=_Extended), address_bits=20)
-MSP430X_LARGE = replace(MSP430X, link_bytes=4)  # functions are called by CALLA

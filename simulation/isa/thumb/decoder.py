@@ -14,8 +14,9 @@ import capstone
 from ladderlab.simulation.isa.microcode import FrontEnd, Instruction, Kind, Micro, Unmodelled
 from ladderlab.simulation.isa.thumb.checks import is_unpredictable
 from ladderlab.simulation.isa.thumb.dsp import Dsp
-from ladderlab.simulation.isa.thumb.integer import CONDITIONS, LR, NUMBERS, SP, CortexModel
+from ladderlab.simulation.isa.thumb.integer import CONDITIONS, NUMBERS, CortexModel
 from ladderlab.simulation.isa.thumb.system import System
+from ladderlab.targets.firmware.cpus import AAPCS
 
 M0 = CortexModel("Cortex-M0", v7=False, dsp=False)
 M3 = CortexModel("Cortex-M3", v7=True, dsp=False)
@@ -123,13 +124,6 @@ def decode(code: memoryview, address: int, core: CortexModel = M4) -> Iterator[I
 
 
 CORTEX_M0, CORTEX_M3, CORTEX_M4 = (
-    FrontEnd(
-        partial(decode, core=core),
-        address_bits=32,
-        stack_pointer=SP,
-        link_register=LR,
-        arguments=(0, 1, 2, 3),
-        register_names=tuple(NUMBERS),
-    )
+    FrontEnd(partial(decode, core=core), 32, AAPCS, register_names=tuple(NUMBERS))
     for core in (M0, M3, M4)
 )

@@ -289,7 +289,7 @@ def test_nothing_of_the_inputs_is_left_to_leak_before_the_trigger(name):
                 addresses, leakage = take()
                 gap = np.flatnonzero(addresses == image.symbols["quiet_gap"].address)[0]
                 stack = image.symbols["lab_stack"].address
-                top = int(machine.registers[machine.program.front_end.stack_pointer, 0])
+                top = int(machine.registers[machine.program.front_end.abi.stack_pointer, 0])
                 free = machine.read(stack, top - stack)[0]
                 seen.append([x.tolist() for x in (leakage[gap:], machine.registers[:16, 0], free)])
 

@@ -120,7 +120,7 @@ def test_a_stub_serves_the_lanes_that_call_it(program):
 def test_a_window_from_each_call_to_its_return(program):
     differ, events = program.address("differ"), []
     machine = program.machine(stops=[differ])
-    first_argument = machine.registers[machine.program.front_end.arguments[0]]
+    first_argument = machine.registers[machine.program.front_end.abi.arguments[0]]
 
     def opens():
         events.append(first_argument.copy())

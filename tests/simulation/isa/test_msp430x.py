@@ -2,6 +2,7 @@
 examples of TI's guide, and on sequences of 16-bit instructions that mspdebug has checked."""
 
 import struct
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -14,7 +15,8 @@ from ladderlab.simulation.cpu.machine import Machine
 from ladderlab.simulation.cpu.program import Program
 from ladderlab.simulation.isa.microcode import C, N, V, Z
 from ladderlab.simulation.isa.msp430.decoder import DOUBLE, SP
-from ladderlab.simulation.isa.msp430.extended import MSP430X, MSP430X_LARGE
+from ladderlab.simulation.isa.msp430.extended import MSP430X
+from ladderlab.targets.firmware.cpus import MSP430_LARGE
 
 ROM, LOW, HIGH = 0x8000, 0x2000, 0x5_4000
 RET, RETA = 0x4130, 0x0110
@@ -168,7 +170,12 @@ def test_what_r6_becomes(words, before, after):
 def test_calls_above_64_kb(call):
     far = pack(0x5316, 0x3C01, 0x5316, RETA)  # inc r6; jump over another
     machine = loaded(
-        *call, RETA, front_end=MSP430X_LARGE, more=[(0x3_0000, far)], r5=0x3_0000, r6=7
+        *call,
+        RETA,
+        front_end=replace(MSP430X, abi=MSP430_LARGE),
+        more=[(0x3_0000, far)],
+        r5=0x3_0000,
+        r6=7,
     )
     machine.call(ROM, LOW + 64)
     assert machine.registers[[6, SP], 0].tolist() == [8, LOW + 64]

@@ -203,7 +203,11 @@ def test_redundancy_releases_nothing_after_a_fault(cpu, name):
         flipped[lane] ^= 4  # lane 2 stays sound
         machine.write(victim, flipped)
     assert machine.run(length)
-    assert machine.registers[machine.program.front_end.arguments[0]][:3].tolist() == [0x13, 0x13, 0]
+    assert machine.registers[machine.program.front_end.abi.arguments[0]][:3].tolist() == [
+        0x13,
+        0x13,
+        0,
+    ]
     assert firmware.outputs()[:3] == [b"", b"", scheme.shared_secret(secret, point)]
     assert not machine.read(*symbols["lab_output"])[:2].any()
 
@@ -237,7 +241,7 @@ def test_each_intermediate_is_the_references(cpu, name, names):
             texts = (mark.split() for mark in image.marks[address])
             pending[:] = [words[1] for words in texts if words[0] == "operation"] or pending
         if address in entries and pending and pending != ["swap"]:
-            out = int(machine.registers[front_end.arguments[0], 0])
+            out = int(machine.registers[front_end.abi.arguments[0], 0])
             operation, count = pending.pop(), len(expected[len(written)][1])
             machine.break_at_return(
                 lambda: written.append((operation, machine.read(out, size * count)[0]))
