@@ -9,7 +9,7 @@ import pytest
 from ladderlab.campaigns import load, run
 
 HERE = Path(__file__).parent
-EXAMPLE = HERE.parents[2] / "docs" / "examples" / "ladder"
+EXAMPLE = HERE.parents[3] / "docs" / "examples" / "ladder"
 MASKED = ["out:4", "secret:4", "point:4", "random:4"]
 
 
