@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ladderlab import InputError
+from ladderlab.tracesets.disk import SCRATCH_SUFFIX, replacing
 
 MANIFEST = "build.json"
 
@@ -22,7 +23,7 @@ def _is_plain(out: Path, name: str) -> bool:
 
 
 def own_files(out: Path, summary: dict[str, Any]) -> set[str]:
-    """Those that an earlier build of the same image left, and that nobody has changed since."""
+    """The files that an earlier build of this image left in `out`, if still unchanged."""
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is not a folder")
     if not (out / MANIFEST).exists():
@@ -48,7 +49,8 @@ def write_build(out: Path, facts: dict[str, Any], files: dict[str, bytes]) -> di
     summary = facts | {"files": {name: _digest(data) for name, data in files.items()}}
     files = files | {MANIFEST: (json.dumps(summary, indent=2) + "\n").encode()}
     own = own_files(out, summary)
-    for name, data in files.items():
+    scratches = {name + SCRATCH_SUFFIX: None for name in files}  # must be free too
+    for name, data in (files | scratches).items():
         path = out / name
         free = not path.exists() or name in own or (path.is_file() and path.read_bytes() == data)
         if not (_is_plain(out, name) and free):
@@ -57,9 +59,8 @@ def write_build(out: Path, facts: dict[str, Any], files: dict[str, bytes]) -> di
             )
     for name in own - files.keys():
         (out / name).unlink()
-    for name, data in files.items():
+    for name in files:
         (out / name).parent.mkdir(parents=True, exist_ok=True)
-        part = out / f"{name}.{_digest(data)[:8]}.part"  # half a HEX file must never be flashed
-        part.write_bytes(data)
-        part.replace(out / name)
+        with replacing(out / name) as scratch:  # half a HEX file must never be flashed
+            scratch.write_bytes(files[name])
     return summary

@@ -1,9 +1,10 @@
 """A first campaign for an ELF file, with guesses from its symbols and its debug information."""
 
-import json
 import os
 import re
 from pathlib import Path
+
+import tomli_w
 
 from ladderlab import InputError, printable
 from ladderlab.targets.firmware.dwarf import Parameter
@@ -36,7 +37,7 @@ function = {function}{others}
 # {signature}
 # Buffers with their sizes in bytes: out, secret, point (any public input), random and zero.
 # Also an integer, "u64:N", "hex:BYTES" and "&SYMBOL".
-arguments = {arguments}
+arguments = [{arguments}]
 
 # A whole function reads its inputs, and that alone is a power leak. To test a countermeasure,
 # name the function that it protects, and which of its calls to test.
@@ -55,8 +56,8 @@ expect = "no-leak"  # any other verdict makes the exit status 1
 """
 
 
-def _quoted(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+def _toml(value: str | int) -> str:
+    return tomli_w.dumps({"key": value}).removeprefix("key = ").rstrip()
 
 
 def _candidates(elf: Elf) -> list[Symbol]:
@@ -105,9 +106,7 @@ def _stubs(elf: Elf) -> str:
     for function in (f for f in elf.functions if re.search(_GENERATOR, f.name)):
         kinds = [parameter.pointer for parameter in elf.parameters(function) or ()]
         fills = kinds == [True, False] or "bytes" in function.name
-        lines.append(
-            f"# {_quoted(function.name)} = " + ('["out", "size"]' if fills else '"random"')
-        )
+        lines.append(f"# {_toml(function.name)} = " + ('["out", "size"]' if fills else '"random"'))
     return "\n".join(lines[:8]) or '# randombytes = ["out", "size"]'
 
 
@@ -134,12 +133,12 @@ def starter(path: Path, function: str | None, campaign: Path) -> str:
     return _TEMPLATE.format(
         file=printable(campaign.name),
         scheme=f'{"" if x25519 else "# "}scheme = "x25519"',
-        elf=_quoted(relative.as_posix()),
+        elf=_toml(relative.as_posix()),
         cpu=elf.cpu,
-        function=_quoted(name),
+        function=_toml(name),
         others=printable(f"  # a guess; others are {others}") if others else "",
         signature=printable(signature),
-        arguments=_quoted(arguments),
+        arguments=", ".join(map(_toml, arguments)),
         stubs=_stubs(elf),
     )
 
