@@ -1,1 +1,2 @@
-"""The lockstep CPU, and the leakage and scope models."""
+"""Simulated targets. `cpu` and `isa` are the emulator; `firmware`, `elf`, `boards` and `rtl` each
+run one kind of target; `models` and `scope` turn its activity into samples."""

@@ -1,1 +1,1 @@
-"""The implementations under test."""
+"""The implementations under test, in `firmware` and `fpga`, and the cache of their builds."""

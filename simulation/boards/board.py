@@ -34,7 +34,7 @@ _MOST_CYCLES = 16  # of nearly any instruction, so that a slice does not oversho
 
 
 def _rom(hex_text: str, board: Board) -> tuple[int, bytes]:
-    """From the file's first byte to its last, with erased flash in the gaps."""
+    """The HEX file's start address and contents, with erased flash in the gaps."""
     parts, flash = from_hex(hex_text), CHIPS[board.name].FLASH
     base, end = parts[0][0] & ~3, parts[-1][0] + len(parts[-1][1])
     if not flash.start <= base <= end <= sum(flash):
@@ -86,12 +86,12 @@ class EmulatedBoard:
 
     @property
     def clock_hz(self) -> float:
-        """As the firmware has set it."""
+        """The CPU's clock, as the firmware has configured it."""
         return self._bus.wiring.clock_hz
 
     @property
     def trouble(self) -> str | None:
-        """Why the board cannot hear or cannot be heard."""
+        """Why the board's UART cannot receive or cannot send, or None."""
         return self.uart.rx_trouble or self.uart.tx_trouble
 
     def _words(self, count: int) -> NDArray[np.uint32]:

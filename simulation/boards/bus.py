@@ -6,7 +6,7 @@ from ladderlab.simulation.boards.chip import Chip, Register
 
 
 class Waiting(Exception):
-    """The firmware polls for what only the outside can change. It can go on from that read."""
+    """The firmware is polling for input from outside. It can resume at that read."""
 
 
 class Bus:

@@ -1,5 +1,5 @@
-"""What the models of all chips share. They know only the registers that matter to a port, and
-refuse any other access: a model that shrugged could not tell a right port from a wrong one."""
+"""The base of the chip models. A model knows only the registers that a port needs, and refuses
+any other access, so that a wrong port fails its tests."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
@@ -15,7 +15,7 @@ class Register(NamedTuple):
 
 
 class Wiring(NamedTuple):
-    """What follows from the registers. A trouble says why that line carries nothing."""
+    """The clock and pins as the registers set them. A trouble says why a UART line is dead."""
 
     clock_hz: float
     baud: float
@@ -25,7 +25,7 @@ class Wiring(NamedTuple):
 
 
 class ChipReset(Exception):
-    """The firmware asked for one."""
+    """The firmware requested a reset."""
 
 
 def bits(value: int, low: int, width: int = 1) -> int:
@@ -59,7 +59,7 @@ class Chip(ABC):
 
     @classmethod
     def memory(cls, rom_base: int) -> MemoryRange:
-        """What the firmware can write."""
+        """The memory that the firmware can write."""
         return cls.RAM
 
     def flash(self, address: int, size: int) -> int:
@@ -87,7 +87,7 @@ class Chip(ABC):
 
     @abstractmethod
     def check_idle(self) -> None:
-        """The firmware now waits for the host, for any time: raise Violation if it must not."""
+        """Raise Violation if the chip cannot idle for ever, as when a watchdog is running."""
 
 
 class CortexM4(Chip):

@@ -44,7 +44,7 @@ class Fr5994(Chip):
 
     @classmethod
     def memory(cls, rom_base: int) -> MemoryRange:
-        """With the FRAM below the image, if any. The 1 KB between the two then passes for RAM."""
+        """RAM, and any FRAM below the image. The 1 KB between the two is then treated as RAM."""
         return (
             MemoryRange(cls.RAM.start, rom_base - cls.RAM.start) if rom_base > 0x4000 else cls.RAM
         )

@@ -13,7 +13,7 @@ class Violation(TargetError):
 
 
 class Uart:
-    """Waiting is skipped: a poll that would fail moves `now` on to the line's next event."""
+    """The serial line. To skip waiting, a poll that would fail moves `now` to the next event."""
 
     def __init__(self, host_baud: float) -> None:
         self.host_baud = host_baud

@@ -1,1 +1,1 @@
-"""The lockstep engine, with its memory, its paths and its labels."""
+"""The lockstep emulator: it runs one program on 64 inputs at once, each in its own lane."""

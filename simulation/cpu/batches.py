@@ -1,4 +1,4 @@
-"""Fitting a batch of inputs to the machine's lanes, of which the last is the pilot's."""
+"""Fits inputs to the machine's lanes. The last lane runs the pilot: the fixed reference input."""
 
 from typing import Any
 
@@ -20,14 +20,14 @@ def some_runs(inputs: Inputs, start: int, stop: int) -> Inputs:
 
 
 def with_pilot(inputs: Inputs, pilot: Inputs) -> Inputs:
-    """A row for every lane: the pilot's in those that are left."""
+    """The inputs, padded to one row for every lane with copies of the pilot."""
     rows = np.minimum(np.arange(LANES), len(inputs))
     pairs = zip(columns(inputs), columns(pilot), strict=True)
     return Inputs(inputs.first, *(np.vstack(pair)[rows] for pair in pairs))
 
 
 def capture_in_batches(source: TraceSource, inputs: Inputs, sink: TileSink) -> Rows:
-    """More runs than lanes: each tile waits for all its rows."""
+    """Capture more runs than there are lanes. Tiles are held back until they have every row."""
     tiles: dict[int, list[NDArray[Any]]] = {}
     outputs = [
         source.capture(

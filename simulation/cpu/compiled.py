@@ -24,5 +24,5 @@ def kernel(function: F) -> F:
 
 
 def inlined(function: F) -> F:
-    """A part of a kernel."""
+    """Compile a helper that is inlined into the kernels that call it."""
     return cast(F, numba.njit(function, forceinline=True, error_model="numpy", _nrt=False))

@@ -18,7 +18,7 @@ _SECOND = OPERAND_BUSES[1]  # it also carries what is stored
 
 
 def _own(registers: tuple[int, ...]) -> list[int]:
-    """Those that are the CPU's, or their shadows, as the CPU's."""
+    """The architectural registers among these. A shadow copy counts as its original."""
     return [r % SHADOW for r in registers if r < 2 * SHADOW and r % SHADOW < LEAKING]
 
 
@@ -27,7 +27,7 @@ def _sources(micros: list[Micro]) -> list[int]:
     found: list[int] = []
     known: set[int] = set()  # read before, or written by this instruction
     for micro in micros:
-        if micro.kind == Kind.COMMIT or micro.d == micro.a + SHADOW:  # a predicate's own
+        if micro.kind == Kind.COMMIT or micro.d == micro.a + SHADOW:  # added by predication
             continue
         read = (micro.a, micro.b, micro.c, micro.f)[: 2 if micro.kind == Kind.STORE else 4]
         found += [register for register in _own(read) if register not in known]
@@ -36,7 +36,7 @@ def _sources(micros: list[Micro]) -> list[int]:
 
 
 def _latches(instruction: Instruction) -> list[Micro]:
-    """A bus that an instruction does not use keeps its value."""
+    """Copy the operands to their buses. A bus that the instruction does not use keeps its value."""
     sources, second = _sources(instruction.micros), instruction.second
     pairs = []
     if second is not None and second in sources:
@@ -48,7 +48,7 @@ def _latches(instruction: Instruction) -> list[Micro]:
 
 
 def by_cycle(instruction: Instruction) -> list[Micro]:
-    """Micro-operations that end all its cycles but the last. Skipped, it takes only that one."""
+    """The micro-operations, with a TICK after each cycle but the last. Skipped, it takes one."""
     micros = instruction.micros
     if micros[0].kind == Kind.REFUSE:
         return micros
@@ -60,7 +60,9 @@ def by_cycle(instruction: Instruction) -> list[Micro]:
 
     parts = []
     for i, micro in enumerate(micros):
-        part = [Micro(Kind.TICK)] * (ticks - len(between) if i == start else i in between)
+        part = [Micro(Kind.TICK)] if i in between else []
+        if i == start:
+            part = [Micro(Kind.TICK)] * (ticks - len(between))
         if micro.kind == Kind.STORE:
             part.append(Micro(Kind.LATCH, _SECOND, micro.c))
         if micro.kind == Kind.BRANCH and micro.size:

@@ -371,7 +371,7 @@ def run_groups(
     cursors: Any,
     limit: int,
 ) -> Stop:
-    """`run_group`, for one group of lanes after another."""
+    """Call `run_group` for each group of lanes in turn, where they take different paths."""
     while True:
         stop = run_group(
             code, entries, registers, memory, probe, taint, paths, armed, cursors, limit

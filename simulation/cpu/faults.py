@@ -23,7 +23,7 @@ class Tainted(SiteError):
 
 
 class UnknownInstruction(SiteError):
-    """Or one that this CPU lacks, or that is not modelled."""
+    """The instruction is invalid, missing from this CPU, or not modelled."""
 
 
 class BadAccess(SiteError):
@@ -39,4 +39,4 @@ class StackOverflow(SiteError):
 
 
 class InstructionLimit(SiteError):
-    """The function has not returned."""
+    """The function did not return within its limit of instructions."""

@@ -1,4 +1,4 @@
-"""Where the ways from a branch meet again: its immediate post-dominator in the function."""
+"""Finds where the paths from a branch meet again: its immediate post-dominator."""
 
 from collections.abc import Callable, Iterator
 
@@ -6,8 +6,8 @@ from ladderlab.simulation.isa.microcode import AT_RETURN, ZERO, Instruction, Kin
 
 
 class Flow:
-    """The control-flow graph, as far as it has been needed. A wrong guess of it, such as code after
-    a call that never returns, only makes lanes meet later than they could."""
+    """The control-flow graph, built on demand. A wrong edge, such as one after a call that never
+    returns, is harmless: lanes only rejoin later than they could."""
 
     def __init__(
         self, decode: Callable[[int], Iterator[Instruction]], cases: Callable[[int], list[int]]
@@ -17,7 +17,7 @@ class Flow:
         self._unread: set[int] = set()  # jumps through a table that is still to be looked for
 
     def add(self, instruction: Instruction) -> None:
-        """A call comes back. A jump to where nobody can tell is taken to leave the function."""
+        """Add an instruction's edges. Calls are taken to return, and unknown jumps to leave."""
         if instruction.address in self._graph:
             return
         following = instruction.address + instruction.length
@@ -59,7 +59,7 @@ class Flow:
         return []
 
     def join(self, branch: int) -> int:
-        """The first place on one way out that no detour from an earlier place passes by."""
+        """The first address that every path from `branch` to the function's return passes."""
         path = self._way_out(branch)
         position, seen, farthest = {node: i for i, node in enumerate(path)}, set(path), 0
         for i, place in enumerate(path):

@@ -38,7 +38,7 @@ from ladderlab.tracesets.source import Rows
 
 INSTRUCTION_LIMIT = 10**10  # several times the longest run, SIDH on the MSP430 with everything on
 NO_PROBE = Probe(rows(0), np.zeros(0, np.uint32), Weights(0, 0, 0, 0, 0, 0))
-_SLICE = 1 << 24  # instructions between looks at Ctrl-C
+_SLICE = 1 << 24  # instructions between checks for Ctrl-C
 _WIDEST_PUSH = 128  # bytes
 
 Handler = Callable[[], None]
@@ -46,17 +46,17 @@ Lanes = NDArray[np.intp]
 
 
 class Peripherals(Protocol):
-    """What lies outside RAM and ROM. Both raise LookupError where nothing does."""
+    """The devices outside RAM and ROM. Both methods raise LookupError at an unmapped address."""
 
     def read(self, address: int, size: int) -> int: ...
     def write(self, address: int, size: int, value: int) -> None: ...
 
 
 class Machine:
-    """`more` are further regions of RAM.
+    """Runs a program in every lane. `more` are further segments of RAM.
 
-    With a `pilot`, lanes may part at a branch, and the probe follows that lane. Without, that
-    raises `Diverged`. Whatever writes to the machine leaves the lanes that wait alone.
+    With a `pilot` lane, lanes may take different branches, and the probe follows the pilot. Without
+    one, that raises `Diverged`. Writes from Python skip the lanes that wait on another path.
     """
 
     def __init__(
@@ -93,7 +93,7 @@ class Machine:
         self.reset()
 
     def reset(self) -> None:
-        """The first RAM, and no breakpoints or labels."""
+        """Restore the initial RAM, and clear the registers, breakpoints and labels."""
         self._collect_notes()
         self.memory.ram[:] = self._initial
         for array in self._file, self._cursors, self._armed, self.taint.ram:
@@ -107,12 +107,12 @@ class Machine:
         self._handlers = {}
 
     def keep_ram(self) -> None:
-        """Make what the pilot's RAM now holds the RAM that `reset` gives."""
+        """Make the pilot's present RAM the initial RAM, which `reset` restores."""
         self._initial = self.memory.ram[:, [self.pilot or 0]]
 
     @property
     def lanes(self) -> Lanes:
-        """Those that do not wait."""
+        """The lanes that are running, and not waiting on another path."""
         return np.flatnonzero(self.registers[ACTIVE])
 
     def _own(self, count: str, missed: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -120,7 +120,7 @@ class Machine:
         return np.asarray(ran - missed)
 
     def lane_instructions(self) -> NDArray[np.int64]:
-        """The cursor counts those of all ways."""
+        """How many instructions each lane has executed. The cursor counts those of all paths."""
         return self._own("instructions", self._paths.missed[0])
 
     def lane_cycles(self) -> NDArray[np.int64]:
@@ -140,7 +140,7 @@ class Machine:
         return slice(start // 4, (start + size + 3) // 4), slice(start % 4, start % 4 + size)
 
     def read(self, address: int, size: int) -> Rows:
-        """[lane, byte], of every lane."""
+        """These bytes of every lane's RAM: [lane, byte]."""
         words, part = self._bytes(address, size)
         return self.memory.ram[words].T.copy().view(np.uint8)[:, part]
 
@@ -153,12 +153,12 @@ class Machine:
         ram[words, lanes] = by_lane[lanes].T
 
     def write(self, address: int, data: Rows | bytes, only: Lanes | None = None) -> None:
-        """[lane, byte], or the same bytes for every lane; to all that run, or to `only`."""
+        """Write [lane, byte], or the same bytes, to the RAM of the running lanes or of `only`."""
         data = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else data
         self._write(self.memory.ram, address, data, only)
 
     def set_register(self, register: int, values: Any, labels: int = 0) -> None:
-        """One value, or one for each of all LANES."""
+        """Set a register to one value, or to one for each of the LANES."""
         row = self.registers[register]
         row[:], self._labels[register] = values, labels
         row[self.registers[ACTIVE] == 0] = row[self.cursor["lead"]]
@@ -235,7 +235,7 @@ class Machine:
     def track(self, on: bool = True) -> None:
         """Follow labels, and note what they decide for `dependences`."""
         if on != bool(len(self.taint.ram)):
-            self.taint = Taint(rows(len(self.memory.ram) * on), self.taint.notes)
+            self.taint = Taint(rows(len(self.memory.ram) if on else 0), self.taint.notes)
 
     def forbid(self, in_addresses: int) -> None:
         """Follow labels, and raise `Tainted` where any decides the timing, or these an address."""
@@ -255,8 +255,8 @@ class Machine:
             table[used, 0] = self.cursor["notes"] = 0
 
     def dependences(self) -> list[Dependence]:
-        """Where lanes have parted, and what labelled data has decided, since this was last asked.
-        By address, with one entry for each chain of callers."""
+        """The branches, addresses and latencies that inputs have decided since the last call.
+        They are sorted by address, with one entry for each chain of callers."""
         self._collect_notes()
         site, found = cache(self.program.site), dict[Dependence, int]()
         for (micro, *callers), labels in self._notes.items():
@@ -355,7 +355,7 @@ class Machine:
         return BadAccess(what, site, address)
 
     def _serve(self, op: Any) -> bool:
-        """All lanes share the peripherals, so they must ask the same of them."""
+        """Pass an access to the peripherals. All lanes share them, so all must agree on it."""
         registers, size = self.registers, int(op["size"])
         address, value = registers.item(ADDRESS, 0), registers.item(DATA, 0)
         same = address.to_bytes(4, "little") * LANES + value.to_bytes(4, "little") * LANES

@@ -15,7 +15,7 @@ _CHUNK = 1 << 18  # samples at a time, so that a long path needs no second copy
 
 
 def number_sites(program: Program, path: NDArray[np.uint32]) -> tuple[Site, ...]:
-    """The sites that `path` passes. Its numbers change from the program's to places in these."""
+    """The distinct sites on `path`. It renumbers `path` in place, to index the result."""
     numbers: dict[Site, int] = {}  # blocks overlap, so the program may hold one site twice
     known = np.full(int(path.max()) + 1, -1)
     for start in range(0, len(path), _CHUNK):
@@ -29,7 +29,7 @@ def number_sites(program: Program, path: NDArray[np.uint32]) -> tuple[Site, ...]
 def map_samples(
     image: Image, program: Program, path: NDArray[np.uint32], window: Window
 ) -> SampleMap:
-    """`path` has each sample's site, as `program` numbers them."""
+    """Label the samples by the image's marks. `path` has each one's site number in `program`."""
     site_index = path.copy()
     sites = number_sites(program, site_index)
     if window.region in ("setup", "finish"):

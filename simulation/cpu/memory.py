@@ -16,9 +16,9 @@ Segment = tuple[int, bytes]  # its address and contents
 
 
 class Memory(NamedTuple):
-    """ROM is the same for all lanes. Any address outside the two belongs to a peripheral.
+    """ROM, which all lanes share, and each lane's RAM. Other addresses belong to peripherals.
 
-    Each holds its regions end to end. The first is found fastest. Data is looked for in RAM first.
+    Each holds its segments end to end, and the first is found fastest. RAM is searched before ROM.
     """
 
     rom: NDArray[np.uint8]
@@ -46,7 +46,7 @@ def lay_out(regions: Sequence[Segment]) -> tuple[bytes, NDArray[np.int64]]:
 
 
 def offset_in(spans: NDArray[np.int64], address: int, size: int) -> int:
-    """Where these bytes are kept, or -1."""
+    """The offset of these bytes in the data that `lay_out` made, or -1 if they are unmapped."""
     for i in range(len(spans)):
         if 0 <= address - spans[i, 0] <= spans[i, 1] - size:
             return address - spans[i, 0] + spans[i, 2]  # type: ignore[no-any-return]
@@ -72,7 +72,7 @@ def rom_offset(memory: Memory, address: Any, size: Any) -> Any:
 
 @inlined
 def mirror(array: Any, row: Any, registers: Any, lead: Any) -> Any:
-    """The row, with the lead's value in the lanes that wait. Without a lead, none do."""
+    """A row, with the lead lane's value in the waiting lanes. `lead` is -1 if none waits."""
     values = get(array, row)
     if lead < 0:
         return values

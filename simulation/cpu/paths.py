@@ -59,7 +59,7 @@ def _push(paths: Paths, cursor: Any, mask: Any, join: Any, depth: Any) -> None:
 
 @inlined
 def part(paths: Paths, cursor: Any, registers: Any, op: Any) -> None:
-    """The running lanes are to go their ways as far as the join, and on from there together."""
+    """Split the running lanes at a branch. Each path runs to the join, where they merge."""
     # Returns to different places, as from libgcc's switch helpers, meet when the caller returns.
     join, depth = np.int64(op.join), max(cursor.depth - (op.role == Role.RETURN), 0)
     active = get(registers, ACTIVE)

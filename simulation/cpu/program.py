@@ -49,7 +49,7 @@ Translation = tuple[NDArray[np.void], NDArray[np.int32], NDArray[np.intp]]
 
 
 class Names(Protocol):
-    """What an image knows of an address."""
+    """An image's debug information: the function and the source line at an address."""
 
     def function_at(self, address: int) -> str | None: ...
     def line_at(self, address: int) -> tuple[str | None, int | None]: ...
@@ -72,9 +72,9 @@ def flatten(sections: list[Section]) -> Segment:
 
 
 class Program:
-    """Machines on several threads may share one.
+    """Code and its translation, which machines on several threads may share.
 
-    `more` are further regions of ROM. `stops` are the addresses at which a machine may break.
+    `more` are further segments of ROM. `stops` are the addresses at which a machine may break.
     With `per_cycle`, a probe takes a sample for each cycle.
     """
 
@@ -113,7 +113,7 @@ class Program:
             return self.code, self.entries, self._state
 
     def _is_far_jump(self, address: int, micro: Micro) -> bool:
-        """A Cortex-M0 has only BL for a long way inside a function."""
+        """Whether a call is really a jump: a Cortex-M0 uses BL to go far within one function."""
         if not self.image or micro.role != Role.CALL or micro.a != ZERO:
             return False
         names = {self.image.function_at(at) for at in (address, micro.imm, micro.imm - 2)}
@@ -132,8 +132,8 @@ class Program:
                 return
 
     def _cases(self, jump: int) -> list[int]:
-        """Where a jump through a table of addresses may go: ROM holds at least three in a row that
-        all lie inside its function."""
+        """The possible targets of a jump through a table. Any three or more consecutive words of
+        ROM that point into the jump's function are taken for its table."""
         if not self.image or not (name := self.image.function_at(jump)):
             return []
         found, function_at = set(), cache(self.image.function_at)
@@ -164,7 +164,8 @@ class Program:
             elif micro.kind == Kind.SKIP and not jumps:
                 joins[i] = places[i + 1 + micro.imm] = address + 1
         sp = self.front_end.abi.stack_pointer
-        last = 1 if self.per_cycle else instruction.cycles, sp * any(m.d == sp for m in micros)
+        stack = sp if any(micro.d == sp for micro in micros) else 0
+        last = 1 if self.per_cycle else instruction.cycles, stack
         ends = [(0, 0)] * (len(micros) - 1) + [last]
         return [(*m, *e, site, *p) for m, e, *p in zip(micros, ends, places, joins, strict=True)]
 
@@ -174,7 +175,7 @@ class Program:
             self.code["join"][micro] = self._flow.join(address)
 
     def translate(self, address: int) -> bool:
-        """False if there is no code at the address."""
+        """Translate the block at an address. Returns False if there is no code there."""
         offset = offset_in(self.spans, address, 2)
         if offset < 0:
             return False

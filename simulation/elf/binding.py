@@ -28,7 +28,7 @@ class BoundStub(NamedTuple):
 
 
 def _check(name: str, arguments: tuple[Argument, ...], parameters: list[Parameter]) -> None:
-    """Arguments in the wrong order can still run, and would test the wrong thing."""
+    """Refuse arguments that contradict the prototype: they might run, and test the wrong thing."""
     declared = f"{name}({', '.join(p.name for p in parameters)})"
     if len(arguments) != len(parameters):
         raise InputError(f"{declared} takes {len(parameters)} arguments, not {len(arguments)}")
@@ -59,7 +59,7 @@ def _check(name: str, arguments: tuple[Argument, ...], parameters: list[Paramete
 
 
 class Binding:
-    """Machines on several threads share one."""
+    """A `Call` resolved against an ELF file. Machines on several threads share one."""
 
     def __init__(self, elf: Elf, call: Call, per_cycle: bool) -> None:
         elf.check_cpu(call.cpu)

@@ -10,13 +10,13 @@ from ladderlab import InputError
 from ladderlab.simulation.cpu.labels import POINT, RANDOMNESS, SECRET
 
 MAX_BUFFER = 1 << 20
-SEED_BYTES = 16  # of a run's randomness: what the stubbed generators expand
+SEED_BYTES = 16  # the end of a run's randomness, which seeds the stubbed generators
 
 INPUT_LABELS = {"secret": SECRET, "point": POINT, "random": RANDOMNESS}  # by a buffer's kind
 
 
 class Buffer(NamedTuple):
-    """The set-up and the function share the nth buffer of a kind."""
+    """A buffer argument. The nth of a kind is the same memory for the set-up and the function."""
 
     kind: str  # out, secret, point, random, zero or hex
     nth: int
@@ -29,7 +29,7 @@ class Buffer(NamedTuple):
 
 class Number(NamedTuple):
     value: int
-    size: int | None = None  # None for a register's
+    size: int | None = None  # in bytes; None for the size of a register
 
     def __str__(self) -> str:
         return f"u{8 * self.size}:{self.value}" if self.size else str(self.value)
@@ -138,5 +138,6 @@ class Call:
 
     @property
     def randomness_size(self) -> int:
-        """The `random` buffers in order, then the seed of the stubs."""
-        return self.size("random") + SEED_BYTES * any(s.random for s in self.stubs.values())
+        """The bytes of a run's randomness: the `random` buffers in order, then the stubs' seed."""
+        seeded = any(stub.random for stub in self.stubs.values())
+        return self.size("random") + (SEED_BYTES if seeded else 0)

@@ -1,4 +1,4 @@
-"""Where the runs of a user's firmware differed in more than their data, and what decided it."""
+"""Where inputs decided the branches, addresses or timing of a user's firmware."""
 
 import zlib
 from base64 import b64decode, b64encode
@@ -21,7 +21,7 @@ class Finding(NamedTuple):
 
 
 def uses(dependences: Iterable[Dependence]) -> list[Any]:
-    """As `FindingLog.merge` takes them."""
+    """The dependences as JSON rows, which `FindingLog.merge` takes under the key "uses"."""
     return [
         [*d.site[:2], d.use, [site.address for site in d.callers], d.labels, d.varied]
         for d in dependences
@@ -33,13 +33,13 @@ def pack(mask: NDArray[np.bool_]) -> str:
 
 
 class FindingLog:
-    """Everything only grows, so a batch may be added twice, and batches in any order."""
+    """All findings of a campaign. Batches may be merged in any order, and more than once."""
 
     def __init__(self, samples: int) -> None:
         self.labels: dict[Finding, int] = {}
-        self.varied: set[Finding] = set()  # where runs did differ
-        self.parted: set[int] = set()  # the branches at which the campaign's own runs did
-        self.skipped = np.zeros(samples, bool)  # by some run
+        self.varied: set[Finding] = set()  # those at which two runs really differed
+        self.parted: set[int] = set()  # the branches at which the campaign's own runs split
+        self.skipped = np.zeros(samples, bool)  # the samples that some run branched around
         self.strays = False  # whether a run executed what the pilot did not, inside the window
 
     def state(self) -> dict[str, Any]:
@@ -51,12 +51,13 @@ class FindingLog:
         }
 
     def merge(self, state: Mapping[str, Any]) -> bool:
-        """Add any keys of another's `state`. True if there was something new."""
+        """Add another log's `state`, or some of its keys. Returns whether anything was new."""
         before, grew = self._size(), False
         for address, instruction, use, callers, labels, varied in state.get("uses", ()):
             key = Finding(address, instruction, use, tuple(callers))
             self.labels[key] = self.labels.get(key, 0) | labels
-            self.varied |= {key} if varied else set()
+            if varied:
+                self.varied.add(key)
         self.parted |= set(state.get("parted", ()))
         self.strays |= state.get("strays", False)
         for at, text in state.get("skipped", ()):

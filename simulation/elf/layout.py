@@ -19,7 +19,7 @@ def _span(piece: Segment) -> range:
 
 
 def _regions(spans: Iterable[range], contents: Sequence[Segment]) -> list[Segment]:
-    """Whole words that cover the spans, with what `contents` puts there."""
+    """Word-aligned segments that cover the spans, filled from `contents`."""
     joined: list[list[int]] = []
     for span in sorted(filter(None, spans), key=lambda span: span.start):
         if not joined or span.start > joined[-1][1] + _NEAR:
@@ -37,7 +37,7 @@ def _regions(spans: Iterable[range], contents: Sequence[Segment]) -> list[Segmen
 
 
 def _first(regions: list[Segment], address: int) -> list[Segment]:
-    """The machine finds its first region fastest."""
+    """Put the segment that holds `address` first, since the machine finds that one fastest."""
     return sorted(regions, key=lambda region: address not in _span(region))
 
 
@@ -92,7 +92,7 @@ class MemoryLayout:
 
     @staticmethod
     def _own_stack(elf: Elf, call: Call) -> range:
-        """For firmware that wipes or measures its stack by the linker's symbols."""
+        """The stack that the campaign names by the ELF's symbols. Empty if it gives a size."""
         if isinstance(call.stack, int):
             return range(0)
         names = [call.stack] if isinstance(call.stack, str) else call.stack

@@ -31,7 +31,7 @@ class _Streams:
         self._pool = np.zeros((LANES, 0), np.uint8)
 
     def take(self, lanes: NDArray[np.intp], size: int) -> Rows:
-        """[lane, byte]. Only `lanes` use theirs up."""
+        """The next `size` bytes as [lane, byte]. Only the streams of `lanes` advance."""
         if (needed := int(self._used.max()) + size) > self._pool.shape[1]:
             data = b"".join(shake_256(seed).digest(2 * needed) for seed in self._seeds)
             self._pool = np.frombuffer(data, np.uint8).reshape(LANES, -1)
@@ -41,13 +41,13 @@ class _Streams:
 
 
 class OwnMachine:
-    """Also the machine's peripherals, which read as 0 where the campaign has declared some."""
+    """A machine booted with a user's firmware. Peripherals that the campaign declares read as 0."""
 
     def __init__(self, binding: Binding, pilot: Inputs) -> None:
         self.binding, self.call, self.layout = binding, binding.call, binding.layout
         (base, ram), *more = self.layout.ram
         self.machine = Machine(binding.program, base, ram, self, more=more, pilot=PILOT)
-        self.stub_calls: Counter[str] = Counter()  # by the pilot, since the last `load`
+        self.stub_calls: Counter[str] = Counter()  # the pilot's, since the last `load`
         # A device boots once. Fresh randomness there would make masks better than they are.
         self._streams = _Streams([b"boot" + pilot.randomness.tobytes()] * LANES)
         self._set_stubs()
@@ -112,7 +112,7 @@ class OwnMachine:
             machine.label(address, size, RANDOMNESS, asking)
 
     def load(self, inputs: Inputs, tracked: bool) -> None:
-        """Get ready to `enter`, with a row of the inputs in each lane."""
+        """Reset the machine, and write one row of the inputs to each lane's buffers."""
         machine = self.machine
         machine.probe = NO_PROBE
         machine.track(tracked)
@@ -141,7 +141,7 @@ class OwnMachine:
 
     @contextmanager
     def explaining(self, entry: Entry) -> Iterator[None]:
-        """Add to a fault how the firmware got there, and the key that may help."""
+        """Add to a fault the chain of callers, and the campaign key that may fix it."""
         try:
             yield
         except SiteError as error:
@@ -163,7 +163,7 @@ class OwnMachine:
         return f"It was running {entry.text} as a {self.call.cpu}"
 
     def outputs(self) -> Rows:
-        """The `out` buffers of each lane, unless the firmware has written outside its buffers."""
+        """Each lane's `out` buffers. Raises InputError if the firmware wrote outside a buffer."""
         for buffer, gap in self.layout.gaps.items():
             if (self.machine.read(gap.start, len(gap)) != GUARD).any():
                 where = "outside its memory: see firmware.heap and firmware.stack"

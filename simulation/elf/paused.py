@@ -1,4 +1,4 @@
-"""Batches that wait between the parts of a long window, so that no part runs the ones before."""
+"""A long window is tested in parts. Batches pause between them, so none is emulated twice."""
 
 from threading import Lock
 from typing import NamedTuple
@@ -12,13 +12,13 @@ from ladderlab.simulation.elf.window import WindowRun
 from ladderlab.tracesets.source import Inputs
 
 BUDGET = 128 << 20  # bytes. Batches that do not fit start from the beginning again.
-_MACHINE_BYTES = 1 << 19  # beside its RAM
+_MACHINE_BYTES = 1 << 19  # the size of a paused machine without its RAM
 
 
 class _Batch(NamedTuple):
     own: OwnMachine
     run: WindowRun
-    used: NDArray[np.bool_]  # by word of RAM: most of the stack is still 0
+    used: NDArray[np.bool_]  # which words of RAM are not 0; only those are kept
     words: NDArray[np.uint32]
 
     @property
@@ -27,7 +27,7 @@ class _Batch(NamedTuple):
 
 
 class PausedRuns:
-    """By a batch's inputs, and the sample that it is to give next."""
+    """Paused batches, keyed by their first trace, their size and their next sample."""
 
     def __init__(self) -> None:
         self._batches: dict[tuple[int, int, int], _Batch] = {}

@@ -1,7 +1,7 @@
 """A user's own firmware as a TraceSource.
 
-Samples follow the path of the fixed inputs, so each is one instruction in every trace. Where runs
-part, those samples are marked, and what decided it is noted.
+Samples follow the path of the fixed inputs (the pilot), so a sample is the same instruction in
+every trace. Samples that a run branches around are marked, and the branch becomes a finding.
 """
 
 import re
@@ -38,11 +38,11 @@ _EVERY_LANE = np.uint64(2**64 - 1)
 _TERM_BITS = 10  # an instruction counts fewer than 2^10 bits of one term, so a word holds three
 _TERM_MASK = (1 << _TERM_BITS) - 1
 
-TakeTerms = Callable[[dict[int, int], int, Probe], None]  # first, by term: its shift in a word
+TakeTerms = Callable[[dict[int, int], int, Probe], None]  # the dict has each term's bit offset
 
 
 class OwnFirmware:
-    """`excused` says which of the secret's branches the user has allowed."""
+    """Traces of a function in a user's ELF. `excused` says which findings the user allows."""
 
     simulated = True
     concurrent = True
@@ -70,7 +70,7 @@ class OwnFirmware:
         self.boot_calls, self.sample_map = own.boot_calls, self.survey.sample_map
         self.findings = FindingLog(len(self.sample_map))
         self.findings.merge({"uses": uses(self.survey.dependences)})
-        # It gets all findings, before the batch that added to them can reach a checkpoint.
+        # Called with all findings when they grow, before that batch can reach a checkpoint.
         self.on_finding: Callable[[dict[str, Any]], None] = lambda state: None
         self._surveyed = {key.address for key in self.findings.varied if key.use == "branch"}
         self._leaks = any(
@@ -92,7 +92,7 @@ class OwnFirmware:
         return [self._samples[start : start + PART] for start in self._samples[::PART]]
 
     def part(self, samples: range, paused: PausedRuns | None = None) -> Self:
-        """A source of one of the `parts`. Only the last runs to the end, and so has outputs."""
+        """A source for one of the `parts`. Only the last part runs to the end and has outputs."""
         part = copy(self)
         part._paused = paused
         part._samples, part.format = samples, replace(self.format, samples=len(samples))
@@ -139,7 +139,7 @@ class OwnFirmware:
     def _run_part(
         self, paused: PausedRuns, inputs: Inputs, take: Take
     ) -> tuple[OwnMachine, WindowRun]:
-        """From where the part before has left this batch, if it was kept."""
+        """Run this part of a batch, from where the previous part paused it if it was kept."""
         samples, offset = self._samples, self.survey.range.start
         if waiting := paused.pop(inputs, samples.start):
             own, run = waiting
@@ -169,8 +169,8 @@ class OwnFirmware:
             codes = scope.digitize(probe.leakage, np.arange(len(probe.sites)))
             sink(at - samples.start, codes[: len(inputs)])
 
-        # A way that the survey did not take may hide a use of the secret. Following labels is
-        # slow, so it is left out where runs part only as surveyed, and the verdict is settled.
+        # A path that the survey missed may hide a use of the secret. Taint tracking is slow, so it
+        # is skipped if runs split only at surveyed branches and a leak is already certain.
         tracked = whole and bool(self._surveyed) and not self._leaks
         if self._paused and not whole:
             own, run = self._run_part(self._paused, inputs, take)
@@ -198,7 +198,7 @@ class OwnFirmware:
             return self.findings.state()
 
     def gather(self, state: Mapping[str, Any]) -> None:
-        """Add those of another process, or of an earlier run."""
+        """Merge the findings of another process, or of an earlier run."""
         with self._lock:
             if self.findings.merge(state):
                 self.on_finding(self.findings.state())
@@ -213,9 +213,9 @@ class OwnFirmware:
             self._run(inputs, span, partial(take, shifts), whole=False, weights=Weights(**packed))
 
     def changes(self, inputs: Inputs, wanted: NDArray[np.uint8], least: int) -> NDArray[np.uint8]:
-        """Those of the wanted terms in which `least` runs of a batch differ from the pilot.
+        """Which of the `wanted` terms differ from the pilot's in at least `least` runs.
 
-        Both have, by sample, a bit for each of `term_names`.
+        `wanted` and the result have a byte for each sample, with a bit for each of `term_names`.
         """
         changed, some = np.zeros_like(wanted), wanted != 0
 
@@ -231,7 +231,7 @@ class OwnFirmware:
         return changed & wanted
 
     def terms(self, inputs: Inputs, samples: NDArray[np.intp]) -> dict[str, NDArray[np.float64]]:
-        """For one batch, each term's share of these rising samples without noise: [sample, run]."""
+        """Each term's noise-free share of `samples`, which ascend, for one batch: [sample, run]."""
         bits = np.zeros((len(self.term_names), len(samples), len(inputs)))
 
         def take(shifts: dict[int, int], at: int, probe: Probe) -> None:
@@ -246,7 +246,7 @@ class OwnFirmware:
         }
 
     def codes(self, inputs: Inputs, samples: NDArray[np.intp]) -> NDArray[np.int16]:
-        """For one batch, these rising samples as the scope gives them: [sample, run]."""
+        """The scope's codes at `samples`, which ascend, for one batch: [sample, run]."""
         scope, codes = self._rig()[2], np.zeros((len(samples), len(inputs)), np.int16)
         scope.arm(inputs.first)
 
@@ -259,11 +259,11 @@ class OwnFirmware:
         return codes
 
     def last_length(self) -> int:
-        """The pilot's instructions in this thread's last run."""
+        """How many instructions the pilot executed in this thread's last run."""
         return int(self._rig()[0].machine.lane_instructions()[PILOT])
 
     def registers(self, addresses: set[int]) -> dict[int, list[str]]:
-        """Those that each of these instructions writes."""
+        """The names of the registers that the instruction at each address writes."""
         program, front_end = self.binding.program, self.binding.front_end
         code = program.snapshot()[0]
         written: dict[int, dict[str, None]] = {address: {} for address in addresses}
@@ -275,6 +275,6 @@ class OwnFirmware:
                 if register < LEAKING and register != front_end.abi.stack_pointer:
                     names[front_end.register_names[register]] = None
             pointer = re.search(r"\[(\w+)|(\w+)!|@(\w+)\+", text or "")
-            if pointer and len(names) > 1:  # it only steps on
+            if pointer and len(names) > 1:  # the pointer is only incremented
                 names.pop(pointer[pointer.lastindex or 0], None)
         return {address: [*names] for address, names in written.items()}

@@ -1,5 +1,5 @@
-"""What a few runs show of a user's function before any is tested: its window, and what in it and
-in its output follows which input."""
+"""A few trial runs of a user's function, made before any test. They find its window, and which
+samples and outputs depend on which input."""
 
 from collections.abc import Callable
 
@@ -19,7 +19,7 @@ from ladderlab.tracesets.source import Inputs, Rows
 
 # These lanes differ from the pilot in one input each. They miss a single bit once in 2^20.
 _VARIED = {SECRET: slice(0, 20), POINT: slice(20, 40), RANDOMNESS: slice(40, 52)}
-_GAP_LANES = range(52, PILOT)  # and these in the bytes that follow a buffer
+_GAP_LANES = range(52, PILOT)  # these differ in the guard bytes after a buffer
 _COLUMNS = {SECRET: "secret", POINT: "point", RANDOMNESS: "randomness"}
 SPARES = 20
 
@@ -27,7 +27,7 @@ Check = Callable[[Inputs, Rows], None]
 
 
 def lanes_present(probe: Probe) -> NDArray[np.bool_]:
-    """[sample, lane]."""
+    """Whether each lane executed each sample's instruction: [sample, lane]."""
     packed = probe.present.astype("<u8").view(np.uint8).reshape(-1, 8)
     return np.unpackbits(packed, axis=1, bitorder="little").view(bool)
 
@@ -40,7 +40,7 @@ class Survey:
     ) -> None:
         self._own, self._probe, call = own, probe, own.call
         inputs = with_pilot(some_runs(pilot, 0, 0), pilot)
-        # The pilot alone comes first, which finds an endless loop before it has filled the memory.
+        # Run the pilot alone first, so that an endless loop is found before samples fill memory.
         own.load(inputs, tracked=False)
         plain = WindowRun(own, range(0), probe, lambda *_: None)
         plain.run()
@@ -90,15 +90,14 @@ class Survey:
             text = f"{call.function} calls {window} {run.calls:,} times"
             if self._own.binding.elf.inlined(window or "", [self._own.binding.function.address]):
                 text += ", beside its inlined copies (mark it __attribute__((noinline)))"
-            raise InputError(
-                f"{text}, so the window{', as calls gives it,' * bool(run.calls)} is not there"
-            )
+            missing = "the window, as calls gives it," if run.calls else "the window"
+            raise InputError(f"{text}, so {missing} is not there")
         if not (chosen := range(call.instructions.start, min(call.instructions.stop, run.samples))):
             raise InputError(f"instructions starts past the window's end: it has {run.samples:,}")
         return chosen
 
     def _toggle_gaps(self) -> dict[Buffer, int]:
-        """Change, or change back, the bytes after each buffer in a lane. Returns those lanes."""
+        """Flip the guard bytes after each buffer, in one lane per buffer. Returns those lanes."""
         machine, lanes = self._own.machine, {}
         for i, (buffer, gap) in enumerate(self._own.layout.gaps.items()):
             if buffer is not None:

@@ -11,19 +11,19 @@ from ladderlab.simulation.elf.machine import OwnMachine
 
 Take = Callable[[int, Probe], None]  # the first sample, and a probe that is exactly full
 
-_APPROACH = 1 << 12  # samples before the range: from there on they are counted by recording them
+_APPROACH = 1 << 12  # recording starts this many samples early, to stop exactly at the range
 _MOST_CYCLES = 64  # of one instruction
 
 
 class _Pause(Exception):
-    """Leaves the machine's loop, which can then run on."""
+    """Raised by a handler to leave the machine's loop. The machine can continue afterwards."""
 
 
 class WindowRun:
-    """The pilot's path decides where the window is. Its calls' samples follow one another.
+    """Records a window, which the pilot's path delimits. Several calls' samples are joined.
 
-    `wanted` counts from the window's first sample, and tiles are as long as `probe`. Without
-    `whole`, the run ends with the last sample that is wanted.
+    `wanted` counts from the window's first sample. `take` gets tiles as long as `probe`. Unless
+    `whole` is set, the run stops after the last wanted sample.
     """
 
     def __init__(
@@ -32,9 +32,9 @@ class WindowRun:
         self._own, self._machine, self._binding = own, own.machine, own.binding
         self._wanted, self._tile, self._take, self._whole = wanted, probe, take, whole
         self.starts: dict[int, int] = {}  # by chosen call: its first sample
-        self.calls = 0  # by the pilot, as far as they were counted
-        self.samples = 0  # of the calls that have ended
-        self.strays = 0  # instructions, or whole calls, of other lanes alone
+        self.calls = 0  # the pilot's calls of the window so far
+        self.samples = 0  # in the calls that have ended
+        self.strays = 0  # instructions or whole calls that other lanes ran without the pilot
         self._inside = self._open = self._done = False
         self._opened_at = 0
         self._probe: Probe | None = None  # None until the range is near
@@ -56,7 +56,7 @@ class WindowRun:
         self._run_on()
 
     def resume(self, wanted: range, probe: Probe, take: Take) -> None:
-        """Go on to the samples that follow those of a run without `whole`."""
+        """Continue a run without `whole`, and record the samples that follow its last."""
         assert wanted.start == self._at
         self._wanted, self._tile, self._take = wanted, probe, take
         self._aim(self._at)
@@ -75,10 +75,10 @@ class WindowRun:
                 self._flush()
         self.strays += int(machine.cursor["strays"])
         machine.probe = NO_PROBE
-        self._take = lambda *_: None  # a run that waits must not keep its part's sums alive
+        self._take = lambda *_: None  # a paused run must not keep its sink's accumulators alive
 
     def _go_on(self) -> bool:
-        """True once the function has returned."""
+        """Run up to the next pause. Returns whether the function has returned."""
         if self._open and self._probe is None and not self._done and self._wanted:
             position = self.samples + self._clock() - self._opened_at
             if (ahead := self._wanted.start - position) > _APPROACH:

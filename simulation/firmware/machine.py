@@ -20,7 +20,7 @@ from ladderlab.tracesets.source import Rows, as_rows
 
 
 class Firmware:
-    """Plays the simulator's port: its one peripheral is the trigger."""
+    """A machine loaded with our firmware. Its only peripheral is the trigger."""
 
     def __init__(self, image: Image, program: Program | None = None) -> None:
         self.image = image
@@ -51,7 +51,7 @@ class Firmware:
         return result
 
     def run(self) -> NDArray[np.uint32]:
-        """Each lane's status. A board would not start after a failed check: its output is void."""
+        """Check the inputs and run. Returns each lane's status; only status 0 has an output."""
         checked = self.call("lab_check")
         return checked if checked.all() else np.where(checked, checked, self.call("lab_run"))
 
@@ -75,7 +75,7 @@ def compute(
     jobs: Sequence[tuple[bytes, bytes | None, bytes]],
     ladder_only: bool = False,
 ) -> list[Answer]:
-    """Answer each (secret, point, randomness); without a point, with the public key."""
+    """Run each (secret, point, randomness). A point of None asks for the public key."""
     if ladder_only and not scheme.isogeny_steps:
         raise InputError(f"{scheme.name} is all ladder: only SIDH's ladder can run by itself")
     firmware = Firmware(image)

@@ -29,7 +29,7 @@ _program_of = lru_cache(maxsize=4)(Program.of)  # a campaign's variants translat
 
 
 def integer_weights(leakage: LeakageModel, scope: ScopeModel) -> Weights:
-    """In the units that `Digitizer` takes."""
+    """The model's weights in the fixed-point ADC codes that `Digitizer` takes."""
     unit = scope.gain * (1 << FRACTION_BITS)
     weights = {name: round(weight * unit) for name, weight in leakage.weights().items()}
     for name, weight in leakage.weights().items():

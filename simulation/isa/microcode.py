@@ -12,8 +12,8 @@ from ladderlab.targets.firmware.cpus import Abi
 # The register file. Writes to the CPU's own 16 registers and to its FPU's 32 leak.
 FLOATS = range(16, 48)
 LEAKING = 48
-# Flags are kept as they fall: N and V in bit 31, C as 0 or 1, and Z as a word that is 0 if set.
-# Q is not 0 if set, and GE is a mask of whole bytes.
+# Flags are kept in the form that is cheapest to compute: N and V in bit 31, C as 0 or 1, and Z
+# as a word that is 0 if set. Q is not 0 if set, and GE is a mask of whole bytes.
 N, Z, C, V, Q, GE, FPSCR, EXCLUSIVE = range(48, 56)
 SHADOW = 56  # add it to any of the above for a copy that does not leak
 OPERAND_BUSES = range(112, 116)
@@ -47,7 +47,7 @@ class Kind(IntEnum):
     MIN = auto()  # signed
     MAX = auto()
     UDIV = auto()  # takes a time that depends on its operands
-    TIMED = auto()  # says so of any other instruction, whose operands are a and B
+    TIMED = auto()  # marks any other instruction whose time depends on its operands, a and B
     SELECT = auto()  # d = a if c is not 0, else B
     COMMIT = auto()  # d = a, in the lanes where c is not 0: a predicated write
     SKIP = auto()  # skip imm micro-operations if c is 0
@@ -61,7 +61,7 @@ class Kind(IntEnum):
 
 
 class Role(IntEnum):
-    """Of a BRANCH."""
+    """What a BRANCH does to the call stack."""
 
     JUMP = 0
     CALL = auto()
@@ -89,7 +89,7 @@ NOWHERE, AT_RETURN = 0xFFFF_FFFF, 0xFFFF_FFFD
 MICRO = np.dtype(
     [(name, np.uint32 if name == "imm" else np.uint8) for name in Micro._fields]
     + [
-        ("cycles", np.uint8),  # in an instruction's last one
+        ("cycles", np.uint8),  # set in an instruction's last micro-operation
         ("stack", np.uint8),  # there too: the stack pointer, if the instruction writes it
         ("site", np.uint32),
         ("place", np.uint32),
@@ -123,7 +123,7 @@ class FrontEnd:
     decode: Callable[[memoryview, int], Iterator[Instruction]]  # (code from an address, address)
     address_bits: int
     abi: Abi
-    remembers: bool = False  # whether a block's meaning rests on how it began
+    remembers: bool = False  # whether decoding depends on the block's earlier instructions
     register_names: tuple[str, ...] = tuple(f"r{i}" for i in range(16))
 
 
@@ -143,7 +143,7 @@ class Assembler:
         return next(self._temporaries)
 
     def free_temporaries(self, but: int) -> None:
-        """All after this one."""
+        """Release the temporaries that were allocated after `but`."""
         self._temporaries = iter(range(but + 1, TEMPORARIES.stop))
 
     def emit(

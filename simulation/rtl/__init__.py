@@ -1,1 +1,1 @@
-"""Simulation of the gateware, with CXXRTL."""
+"""The gateware, compiled to a native model by CXXRTL, as a source of traces."""

@@ -50,7 +50,7 @@ def model_of(design: Design, notify: Callable[[str], None] | None = None) -> Pat
 
 
 class SimulatedCore:
-    """A `Link`, at a byte a cycle."""
+    """A core in the simulator. It is its client's `Link`, and moves one byte a cycle."""
 
     def __init__(self, design: Design, model: Path) -> None:
         self.simulator = Simulator(model)
@@ -66,7 +66,7 @@ class SimulatedCore:
         return self.simulator.drive(addresses)[READ_LATENCY:].astype(np.uint8).tobytes()
 
     def wait(self, cycles: int) -> None:
-        """Until the core is idle, which the scheduler says it is within `cycles`."""
+        """Run until the core is idle. By its schedule, that takes at most `cycles`."""
         if self.simulator.hold(0, cycles + OVERHEAD, until=(BUSY, 0)) == cycles + OVERHEAD:
             raise TargetError(f"the core is still busy after its {cycles:,} cycles")
 

@@ -70,7 +70,7 @@ class Simulator:
         self.weigh(lambda stored: 1)
 
     def reset(self) -> None:
-        """Back to the state after configuration."""
+        """Restore the state that the FPGA has just after it is configured."""
         self._c.model_reset(self._model)
 
     def weigh(self, weight: Callable[[StateElement], int]) -> None:
@@ -106,7 +106,7 @@ class Simulator:
         return self._run(np.array([pins], np.uint32), 0, cycles, until, outputs, toggles)
 
     def keeps(self, bit: tuple[int, int], cycles: int, toggles: Words | None = None) -> bool:
-        """Whether an output bit, as a mask, has a value for `cycles` with the inputs at 0."""
+        """Whether an output keeps a level for `cycles`, with inputs of 0. `bit` is mask, level."""
         mask, value = bit
         outputs = np.empty(cycles, np.uint32)
         done = self.hold(0, cycles, (mask, mask ^ value), outputs, toggles)

@@ -1,6 +1,7 @@
 """Simulated gateware as a TraceSource."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from random import Random
 from threading import local
 from typing import Any
@@ -31,7 +32,7 @@ def unit_of(stored: StateElement) -> str:
 
 
 def ranged(scope: ScopeModel, most: float) -> ScopeModel:
-    """A scope that `most` cannot clip, unless its gain or its bits were chosen."""
+    """Widen the default scope until a leakage of `most` cannot clip. Keep one that a user set."""
     if scope != ScopeModel(noise=scope.noise):
         return scope
     while (most + 8 * scope.noise) * scope.gain > scope.rails[1] - scope.baseline:
@@ -93,7 +94,7 @@ class SimulatedGateware:
         counted = leakage.model_dump(include={"register_distance", "memory_distance"})
         ignored = sorted(leakage.model_dump(exclude_defaults=True).keys() - counted.keys())
         self.caveats = [
-            *[f"only the toggles of {', '.join(units or ())} were counted"] * bool(units),
+            *([f"only the toggles of {', '.join(units)} were counted"] if units else []),
             *(f"leakage.{key} describes a CPU, and had no effect on the RTL" for key in ignored),
         ]
         self.provenance: Mapping[str, Any] = {
@@ -109,7 +110,7 @@ class SimulatedGateware:
         )
 
     def _chosen(self, units: Collection[str] | None) -> set[str]:
-        """A name without its number stands for all such units."""
+        """The units to count. A name without its number stands for all units of that kind."""
         known = [*self._design.architecture.units, "registers", "controller", "host"]
         chosen = {
             name: [k for k in known if name in (k, k.rstrip("0123456789"))]
@@ -122,7 +123,7 @@ class SimulatedGateware:
         return {name for found in chosen.values() for name in found}
 
     def _check_units(self, units: Collection[str]) -> None:
-        """A unit that never toggles would give pure noise, and pass any test."""
+        """Refuse a unit that never toggles: it would give pure noise, and pass any test."""
         scheme, rng = self._design.scheme, Random(0)
         run = (
             scheme.sample_secret(rng),
@@ -133,8 +134,7 @@ class SimulatedGateware:
         core = SimulatedCore(self._design, self._model)
         toggles = np.zeros(TILE, np.uint32)
         for name in units:
-            chosen = self._chosen([name])
-            core.simulator.weigh(lambda s, chosen=chosen: self._weight(s) * (unit_of(s) in chosen))  # type: ignore[misc]
+            core.simulator.weigh(partial(self._weight, units=self._chosen([name])))
             tiles = enumerate(self._run(core, inputs, 0, toggles, []))
             if not any(toggles[self._kept_in(i * TILE, length)].any() for i, length in tiles):
                 raise InputError(
@@ -147,11 +147,11 @@ class SimulatedGateware:
             np.arange(length) if self._kept is None else np.flatnonzero(self._kept[start:][:length])
         )
 
-    def _weight(self, stored: StateElement) -> int:
-        return self._weights[stored.memory] * (unit_of(stored) in self._units)
+    def _weight(self, stored: StateElement, units: Collection[str] = ()) -> int:
+        return self._weights[stored.memory] if unit_of(stored) in (units or self._units) else 0
 
     def _cores(self, count: int) -> list[SimulatedCore]:
-        """This thread's own. A long window needs one for each trace, to go on tile by tile."""
+        """This thread's cores. A window of several tiles needs one for each trace of a batch."""
         cores: list[SimulatedCore] = vars(self._threads).setdefault("cores", [])
         while len(cores) < count:
             cores.append(SimulatedCore(self._design, self._model))
@@ -161,7 +161,7 @@ class SimulatedGateware:
     def _run(
         self, core: SimulatedCore, inputs: Inputs, row: int, toggles: Words, outputs: list[bytes]
     ) -> Iterator[int]:
-        """Fills `toggles` with each tile, and gives its length. The output follows the last."""
+        """Run one row. Yields each tile's length with `toggles` filled, and adds to `outputs`."""
         simulator, client = core.simulator, core.client
         simulator.reset()
         client.configure(self._protection, self._window)
@@ -180,7 +180,7 @@ class SimulatedGateware:
     def _expect(
         self, simulator: Simulator, level: int, cycles: int, toggles: Words | None = None
     ) -> None:
-        """The trigger must keep to the schedule, to the cycle."""
+        """Run for `cycles`, and raise TimingLeak unless the trigger stays at `level`."""
         if not simulator.keeps((TRIGGER, level), cycles, toggles):
             raise TimingLeak({"region": self._window.region, "function": "controller"})
 

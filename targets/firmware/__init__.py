@@ -1,1 +1,1 @@
-"""The firmware, and the Python that builds it."""
+"""The firmware's C and assembly, the Python that builds it, and the reader of ELF files."""

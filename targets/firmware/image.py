@@ -61,7 +61,7 @@ class Image:
 
     @cached_property
     def sha256(self) -> str:
-        """Of what the CPU sees, so that debug information has no say."""
+        """A hash of the loaded sections. Debug information does not affect it."""
         digest = hashlib.sha256()
         for section in self.sections:
             digest.update(section.address.to_bytes(4, "little") + section.data)

@@ -89,7 +89,7 @@ class Variety:
         return "rpc", "redundancy" if interleaved else "blinding"
 
     def lacks(self, protection: Protection) -> list[str]:
-        names = sorted(protection.countermeasures - {*self.countermeasures})
+        names: list[str] = sorted(protection.countermeasures - {*self.countermeasures})
         if protection.swap == "address" and not self.swaps_addresses:
             return [*names, 'swap = "address"']
         return names

@@ -153,8 +153,8 @@ def _generator() -> str:
 
 def routines_of(variety: Variety) -> Routines:
     parties, sidh = PARTIES[variety.family], SidhLadder if variety.ladder_only else SidhExchange
-    kinds = {"x25519": X25519Routines, "kummer": KummerRoutines, "sidh": sidh}
-    kind = parties[0].entry_in(kinds, "FPGA routines")
+    kinds: dict[str, type[Routines]] = {"x25519": X25519Routines, "kummer": KummerRoutines}
+    kind = parties[0].entry_in(kinds | {"sidh": sidh}, "FPGA routines")
     return kind(parties, architecture_of(variety, parties))
 
 

@@ -63,7 +63,7 @@ class Operand(NamedTuple):
 
     @property
     def cycles(self) -> int:
-        """What it takes as a source, beyond a register."""
+        """The cycles that it takes as a source, beyond those of a register."""
         if self.mode in (Mode.REGISTER, Mode.CONSTANT):
             return 0
         return 1 if self.mode in (Mode.IMMEDIATE, Mode.INDIRECT, Mode.INCREMENT) else 2
@@ -78,7 +78,8 @@ class Operand(NamedTuple):
         if self.register == ZERO and self.mode == Mode.INDIRECT:
             return "@pc"
         if self.register == ZERO:
-            return "&" * (self.mode == Mode.ABSOLUTE) + PORTS.get(self.value, f"{self.value:#x}")
+            name = PORTS.get(self.value, f"{self.value:#x}")
+            return f"&{name}" if self.mode == Mode.ABSOLUTE else name
         index = signed if abs(signed) < 0x1000 else hex(self.value)
         forms = {Mode.INDIRECT: "@{}", Mode.INCREMENT: "@{}+", Mode.INDEXED: f"{index}({{}})"}
         return forms.get(self.mode, "{}").format(_REGISTER_NAMES[self.register])
@@ -125,7 +126,7 @@ class Translator(Assembler):
         return Operand(modes[mode], register, self.fetch() if mode == 1 else 0)
 
     def is_port(self, place: Operand) -> bool:
-        """The multiplier's. Reached through a register, its addresses fault like unmapped ones."""
+        """Whether this is a multiplier register. Only absolute addresses reach those."""
         if place.register != ZERO or place.value & ~1 not in self.multiplier.ports:
             return False
         if self.size != 2 or place.value & 1:
@@ -147,7 +148,7 @@ class Translator(Assembler):
         return max(self.size, 2) if register == SP else self.size
 
     def locate(self, place: Operand) -> tuple[int, int]:
-        """A register and an offset."""
+        """The operand's address, as a base register and an offset."""
         return place.register, place.value
 
     def load_at(self, d: int | None, a: int, imm: int) -> int:
@@ -231,7 +232,7 @@ class Translator(Assembler):
         return source.cycles + 1
 
     def double(self, name: str, source: Operand, place: Operand) -> None:
-        """Format I."""
+        """A double-operand instruction (format I)."""
         self.cycles = self.double_cycles(name, source, place)
         self.second = source.register if source.mode == Mode.REGISTER else None
         d = self.target(place)
@@ -289,12 +290,12 @@ class Translator(Assembler):
         self.jump(a, place.value & self.mask if place.is_constant else 0, role=Role.CALL)
 
     def return_from_interrupt(self) -> None:
-        """libgcc's multiplications return so, having pushed SR."""
+        """RETI. libgcc's multiplications push SR and return this way."""
         self.set_status(self.load(Operand(Mode.INCREMENT, SP)))
         self.jump(self.load(Operand(Mode.INCREMENT, SP)), role=Role.RETURN)
 
     def single(self, name: str, place: Operand) -> None:
-        """Format II."""
+        """A single-operand instruction (format II)."""
         if self.size == 1 and name in ("swpb", "sxt", "call"):
             raise Unmodelled("it has no byte form")
         if name == "push":
@@ -304,7 +305,7 @@ class Translator(Assembler):
             self.cycles = 4 + place.cycles // 2 + (place.mode == Mode.ABSOLUTE)
             return self.call(place)
         if place.is_constant or place.is_register(PC) or place.is_register(SR):
-            raise Unmodelled("its operand is no ordinary destination")
+            raise Unmodelled("its destination is a constant")
 
         self.cycles = 2 + place.cycles if place.cycles else 1
         a, d, top = self.read(place), self.target(place), self.mask + 1 >> 1
@@ -349,7 +350,7 @@ class Translator(Assembler):
         text = f"{name}{suffix} {source}, {place}"
         self.text = _ALIASES.get(text, text)
         if place.is_constant:
-            raise Unmodelled("its operand is no ordinary destination")
+            raise Unmodelled("its destination is a constant")
         return self.double(name, source, place)
 
 

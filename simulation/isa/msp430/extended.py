@@ -87,7 +87,7 @@ class _Extended(Translator):
         self.jump(self.emit(Kind.UMAAL, None, high, imm=1 << 16, c=low), role=Role.RETURN)
 
     def double_cycles(self, name: str, source: Operand, place: Operand) -> int:
-        """Tables 4-18 and 4-19."""
+        """The cycles of a double-operand instruction, from tables 4-18 and 4-19."""
         cycles, stored = super().double_cycles(name, source, place), place.mode != Mode.REGISTER
         loaded = source.cycles > 0 and not source.is_constant
         if self.size == 4:
@@ -98,7 +98,7 @@ class _Extended(Translator):
         return cycles + 1 - (quicker and name in ("mov", "add", "sub"))
 
     def repeat(self, times: int | Operand, once: Callable[[], None]) -> None:
-        """A register holds one less than the count, and lanes in which it differs part."""
+        """Repeat an instruction. A register holds the count less 1, and may split the lanes."""
         left, skips = self.temporary(), []
         if isinstance(times, Operand):
             self.emit(Kind.AND, left, self.read(times), imm=15)
@@ -141,13 +141,13 @@ class _Extended(Translator):
         if in_registers:
             times = _register(prefix & 15) if prefix & 0x80 else (prefix & 15) + 1
         if times != 1:
-            self.text = f"rpt {'#' * isinstance(times, int)}{times} {self.text}"
+            self.text = f"rpt {'#' if isinstance(times, int) else ''}{times} {self.text}"
         if (
             _register(PC) in (operands[0], times)
             or (operands[-1].is_constant and name != "push")
             or (times != 1 and (word & 15 in (PC, SR) or name == "push"))
         ):
-            raise Unmodelled("its operand is no ordinary one")
+            raise Unmodelled("this operand is not modelled for an extended instruction")
 
         def once() -> None:
             if no_carry and name in ("addc", "subc"):
@@ -169,7 +169,7 @@ class _Extended(Translator):
         self.size, place = 2 if word & 16 else 4, _register(word & 15)
         self.text = f"{name}m{_SUFFIXES[self.size]} #{times}, {place}"
         if place.register in (PC, SR):
-            raise Unmodelled("its operand is no ordinary one")
+            raise Unmodelled("this operand is not modelled for an extended instruction")
         if name == "rla":
             self.repeat(times, lambda: self.double("add", place, place))
         else:
@@ -203,7 +203,7 @@ class _Extended(Translator):
             )
         self.text = "reta" if word == 0x0110 else f"{name}a {source}, {place}"
         if any(x.mode != Mode.REGISTER and x.register in (PC, SR, CG) for x in (source, place)):
-            raise Unmodelled("its operand is no ordinary one")
+            raise Unmodelled("this operand is not modelled for an extended instruction")
         self.double(name, source, place)
 
     def call_address(self, word: int) -> None:
@@ -229,7 +229,7 @@ class _Extended(Translator):
         registers = range(lowest, lowest + count)
         self.text = f"{'pop' if pops else 'push'}m{_SUFFIXES[self.size]} #{count}, r{registers[-1]}"
         if lowest <= CG or registers[-1] > 15:
-            raise Unmodelled("its operand is no ordinary one")
+            raise Unmodelled("this operand is not modelled for an extended instruction")
         for i, register in enumerate(registers if pops else reversed(registers)):
             if pops:
                 self.load_at(register, SP, i * self.size)

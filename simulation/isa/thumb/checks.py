@@ -32,7 +32,7 @@ _OPERANDS = re.compile(
 
 
 def _is_reserved(bits: int, text: str) -> bool:
-    """Of a 32-bit encoding."""
+    """Whether a 32-bit encoding uses a reserved bit or operand."""
     low_bit, last = bits >> 10 & 28 | bits >> 6 & 3, bits & 31
     mnemonic, _, operands = text.partition(" ")
     match mnemonic.removesuffix(".w"):

@@ -72,7 +72,7 @@ def _it_conditions(first: int, mask: int) -> list[str]:
 
 
 def _table(code: memoryview, address: int, start: int, size: int) -> tuple[int, ...]:
-    """Where the branch at the start of `code` may go. Its table ends at the nearest of those."""
+    """The targets of the table branch that starts `code`. The table ends at the nearest one."""
     offsets: list[int] = []
     while start < min(offsets, default=len(code)) and len(offsets) < _MOST_CASES:
         offset = 4 + 2 * int.from_bytes(code[start : start + size], "little")

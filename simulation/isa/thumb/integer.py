@@ -50,7 +50,7 @@ class CortexModel(NamedTuple):
 
 
 class Integer(Assembler):
-    """One instruction. What it does not know raises LookupError or ValueError."""
+    """Translates one integer instruction. An unknown one raises LookupError or ValueError."""
 
     def __init__(self, core: CortexModel, address: int, encoding: bytes, in_it_block: bool) -> None:
         super().__init__()
@@ -196,7 +196,7 @@ class Integer(Assembler):
         return self.emit(Kind.SUB, d, self.emit(Kind.XOR, None, a, mask), mask)
 
     def divide(self, parts: list[str], sign: str) -> None:
-        """By 0 it gives 0, as it does out of reset."""
+        """SDIV and UDIV. Division by 0 gives 0, as on a core whose trap is off after reset."""
         d, a, b = map(self.target, parts)
         self.cycles = 12  # 2 to 12
         if sign == "u":
@@ -368,7 +368,7 @@ class Integer(Assembler):
     }
 
     def predicate(self, condition: str) -> None:
-        """Make the instruction conditional. Only one that touches no memory may differ by lane."""
+        """Make the instruction conditional. Lanes may disagree only if it touches no memory."""
         body, self.micros = self.micros, []
         holds = self.move(None, self.condition(condition))
         if any(m.kind in (Kind.LOAD, Kind.STORE, Kind.BRANCH) or m.d in HIDDEN for m in body):

@@ -34,7 +34,7 @@ _BYTES = 0x0101_0101
 
 
 def _singles(names: list[str]) -> list[str]:
-    """A double register is two single ones. Any other name stays."""
+    """The names, with each double register replaced by its two single ones."""
     singles = []
     for name in names:
         if name.startswith("d"):

@@ -165,7 +165,7 @@ class Routines(ABC):
             parts["accept λ"] = self._accept_scale
         parts["start with rpc" if setting.rpc else "start"] = partial(self.start, rpc=setting.rpc)
         parts["constants"] = self._load_constants
-        return [*calls, *self.calls(parts), *[BlockCall(self.wipe)] * setting.rpc]
+        return [*calls, *self.calls(parts), *([BlockCall(self.wipe)] if setting.rpc else [])]
 
     def unwind(self, setting: Setting) -> list[BlockCall]:
         parts = self.closing_swaps(setting._replace(masked=False))

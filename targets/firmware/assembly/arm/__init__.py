@@ -1,14 +1,12 @@
 """The Cortex-M4's assembly: a register allocator, multi-word arithmetic, and the fields."""
 
-from functools import partial
-
 from ladderlab.curves import Scheme
 from ladderlab.targets.firmware.assembly.arm import mersenne, sidh, words
 from ladderlab.targets.firmware.parameters import slot_bytes
 
 
 def assembly(scheme: Scheme) -> str:
-    p = scheme.field.p
-    fields = {"x25519": mersenne.x25519, "kummer": mersenne.kummer, "sidh": partial(sidh.sidh, p)}
+    fields = {"x25519": mersenne.x25519, "kummer": mersenne.kummer}
+    fields["sidh"] = lambda: sidh.sidh(scheme.field.p)
     field = scheme.entry_in(fields, "field arithmetic for the Cortex-M4")()
     return words.common(slot_bytes(scheme) // 4) + field

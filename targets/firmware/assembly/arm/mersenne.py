@@ -81,7 +81,7 @@ def x25519() -> str:
 
 
 def _fold127(r: Routine, a: Words) -> list[Value]:
-    """From at most 2^128 - 2 to below 2^127."""
+    """Reduce a value of at most 2^128 - 2 to below 2^127."""
     top = r.op("bic", a[3], TOP_BIT)
     return [r.op("adds", a[0], a[3], "lsr #31"), *(r.op("adcs", w, "#0") for w in (*a[1:3], top))]
 
@@ -91,7 +91,7 @@ def _add127(r: Routine, a: Words, b: Words) -> list[Value]:
 
 
 def _sub127(r: Routine, a: Words, b: Words) -> list[Value]:
-    """A borrow is paid with p: one less, and the top bit cleared."""
+    """a - b. After a borrow it adds p, by subtracting 1 and clearing the top bit."""
     *low, top = (r.op("sbcs", word, "#0") for word in list(subtract(r, a, b)))
     return [*low, r.op("bic", top, TOP_BIT)]
 

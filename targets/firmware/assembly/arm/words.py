@@ -105,7 +105,7 @@ def _swap(name: str, words: int) -> str:
 
 
 def common(slot_words: int) -> str:
-    """What word.h and ladder.h declare."""
+    """The assembly of the functions that word.h and ladder.h declare."""
     row = ["push {r4, r5}", "movs r4, #0", "1:", "ldr r5, [r1], #4", "ldr r12, [r0]"]
     row += ["umaal r12, r4, r5, r2", "str r12, [r0], #4", "subs r3, #1", "bne 1b"]
     row += ["str r4, [r0]", "pop {r4, r5}", "bx lr"]

@@ -191,7 +191,7 @@ def _add127(r: Routine, out: Words, a: Words, b: Words) -> None:
 
 
 def _sub127(r: Routine, out: Words, a: Words, b: Words) -> None:
-    """A borrow is paid with p: one less, and the top bit cleared."""
+    """a - b. After a borrow it adds p, by subtracting 1 and clearing the top bit."""
     difference = [r.load(word) for word in a]
     update(r, "sub", difference, b)
     update(r, "subc", difference, [])

@@ -40,7 +40,7 @@ class _Generator:
         update(r, mnemonic, a, chain([on] * self.ones, unless(r, off, self.upper_words)))
 
     def freeze(self, r: Routine, a: Sequence[Word]) -> None:
-        """From below 2p to below p."""
+        """Reduce a value below 2p to below p."""
         r.seek(a[0])
         low = r.load(a[0])
         for word in a[1 : self.ones]:

@@ -215,7 +215,7 @@ def _scrub() -> str:
 
 
 def common(slot_words: int) -> str:
-    """What word.h and ladder.h declare, and the EABI's product of two ints."""
+    """The assembly of what word.h and ladder.h declare, and of the EABI's product of two ints."""
     product = ["mov r12, &MPY", "mov r13, &OP2", "mov &RES0, r12", "ret"]
     return (
         HEADER
