@@ -59,12 +59,14 @@ class Judgement:
         return timing + next(filter(None, power), [])
 
     def to_json(self) -> dict[str, Any]:
+        tests = [found.test for found in self.shown_by]
         return {
             "verdict": self.verdict,
             "causes": list(self.causes),
             "warnings": list(self.warnings),
             "doubts": [doubt.to_json() for doubt in self.doubts],
-            "shown_by": [found.test for found in self.shown_by],
+            # The raw traces are named only where preprocessing hides their leak.
+            "shown_by": tests[:1] + [test for test in tests[1:] if test != "raw"],
             "leaks": [leak.to_json() for leak in self.leaks],
         }
 
