@@ -14,6 +14,7 @@ from pathlib import Path
 from time import perf_counter, process_time
 
 import scared
+from harness import parse_arguments
 
 from ladderlab.analysis.attacks import attack
 from ladderlab.analysis.attacks.intermediates import example_step
@@ -24,7 +25,7 @@ from ladderlab.curves import scheme_named
 SCHEME = scheme_named("x25519")
 
 
-def scared_seconds(file: Path, bits: list[int], steps: range = range(1, 4)) -> float:
+def scared_seconds(file: Path, bits: list[int], steps: range) -> float:
     selections = [
         LadderSelection(file, name, bits[:step]) for step in steps for name in example_step(SCHEME)
     ]
@@ -43,9 +44,11 @@ def scared_seconds(file: Path, bits: list[int], steps: range = range(1, 4)) -> f
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--traces", type=int, nargs="+", default=[200])
-    for index, traces in enumerate(parser.parse_args().traces):
+    arguments = parse_arguments(parser, traces=[100])
+    steps, peer_steps = ([0, 4], range(1, 2)) if arguments.quick else ("all", range(1, 4))
+    for index, traces in enumerate(arguments.traces):
         with tempfile.TemporaryDirectory() as folder:
-            run(Campaign(scheme=SCHEME.name, test="attack", traces=traces, steps="all"), folder)
+            run(Campaign(scheme=SCHEME.name, test="attack", traces=traces, steps=steps), folder)
             file = Path(folder, "unprotected.ets")
             wall, cpu = perf_counter(), process_time()
             result = attack("cpa", file)
@@ -59,7 +62,7 @@ def main() -> None:
                 f"in {wall:.1f} s ({cpu:.1f} s of CPU), {peak / 1e6:.0f} MB allocated at most"
             )
             if index == 0:
-                peer = scared_seconds(file, list(result.values))
+                peer = scared_seconds(file, list(result.values), peer_steps)
                 print(f"  scared: {peer:.0f} s of CPU, {peer / cpu:.1f} times ours")
 
 

@@ -7,8 +7,10 @@
 Builds are cached. The table takes about an hour, and "all" several.
 """
 
-import sys
+import argparse
 from itertools import product
+
+from harness import parse_arguments, print_row
 
 from ladderlab.targets.fpga.boards.build import build, load_design
 from ladderlab.targets.fpga.boards.catalogue import FPGA_BOARDS, SIZE_CHECK, fpga_board_named
@@ -39,14 +41,17 @@ def row(scheme: str, target: str, name: str) -> list[str]:
     return [design.name, f"`{name}`", *(f"{count:,}" for count in counts), fmax]
 
 
-def main(arguments: list[str]) -> None:
-    asked = [argument.split(",") for argument in arguments]
-    rows = product(SCHEMES, FPGAS, FPGA_BOARDS) if arguments == ["all"] else asked or TABLE
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("builds", nargs="*", metavar="SCHEME,TARGET,BOARD|all")
+    builds = parse_arguments(parser, builds=[f"kummer,fpga-tiny,{SIZE_CHECK}"]).builds
+    asked = [each.split(",") for each in builds]
+    rows = product(SCHEMES, FPGAS, FPGA_BOARDS) if builds == ["all"] else asked or TABLE
     print("| Core | Board | LUTs | Flip-flops | DSPs | Block RAMs | Fmax, MHz |")
     print("|---" * 7 + "|")
     for scheme, target, board in rows:
-        print(f"| {' | '.join(row(scheme, target, board))} |", flush=True)
+        print_row(*row(scheme, target, board))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -16,6 +16,7 @@ import argparse
 from itertools import product
 
 import numpy as np
+from harness import parse_arguments
 from scipy import special, stats
 
 from ladderlab.analysis import welch
@@ -140,14 +141,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--draws", type=int, default=150, help="per tilted distribution")
     parser.add_argument("--orders", type=int, nargs="+", default=[1, 2, 3])
-    options = parser.parse_args()
+    options = parse_arguments(parser, draws=2, orders=[2])
     rng = np.random.default_rng(1)
     shipped = dict(welch.MINIMUM_CLASS)
     print("False alarms, as a multiple of the nominal rate, and misses: each at its worst")
     print("order  class  plain Welch  ladderlab  missed  two modes  most false alarms")
     for order in options.orders:
         welch.MINIMUM_CLASS[order], least = 2, None  # judge at every size
-        for size in SIZES:
+        for size in (5, 100) if options.quick else SIZES:
             (plain, leak), case = worst(order, size, options.draws, rng)
             misses = {
                 name: np.max([missed(shape, size, order, level, rng) for level in LEVELS])

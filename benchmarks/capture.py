@@ -7,7 +7,7 @@ takes fixed times to arm and to send. The peer is the loop of most capture scrip
 test and write one trace after another, on the same instruments.
 """
 
-import sys
+import argparse
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 from cobs import cobs
+from harness import parse_arguments
 from numpy.typing import NDArray
 
 from ladderlab.acquisition.bench import Bench
@@ -80,7 +81,7 @@ class Replay(BoardPort):
         self._unread += reply
         if self.waits:
             line = 10 * (len(data) + len(reply)) / BOARD.baud
-            self.latencies.wait(USB + line + RUN * (packet[:1] == b"X"), began)
+            self.latencies.wait(USB + line + (RUN if packet[:1] == b"X" else 0), began)
 
     def read(self, size: int, /) -> bytes:
         data, self._unread = self._unread[:size], self._unread[size:]
@@ -136,7 +137,10 @@ class Stopwatch(Progress):
         self.readings.append(self.latencies.clocks())
 
 
-def main(traces: int) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("traces", type=int, nargs="?", default=400)
+    traces = parse_arguments(parser, traces=20).traces
     campaign = load("x25519-rpc", traces=traces, variants={"a": {"countermeasures": ["rpc"]}})
     plan, latencies = Plan(campaign, "a"), Latencies()
     port = Replay(build_for_board(plan.scheme, BOARD), latencies)
@@ -182,4 +186,4 @@ def main(traces: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 400)
+    main()

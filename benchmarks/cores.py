@@ -8,6 +8,8 @@ Every result is checked against the reference. --all takes every published confi
 import argparse
 from random import Random
 
+from harness import parse_arguments, print_row
+
 from ladderlab.campaigns.explore import FAMILIES, operations, point_of
 from ladderlab.curves.settings import Protection
 from ladderlab.simulation.rtl.core import compute
@@ -16,9 +18,7 @@ from ladderlab.targets.fpga.catalogue import Variety
 from ladderlab.targets.fpga.design import designs_of
 from ladderlab.targets.fpga.published import PUBLISHED, SASDRICH_COSTS
 
-
-def row(*cells):
-    print("|", " | ".join(cells), "|", flush=True)
+COMPACT = Variety("fpga-compact", "x25519")
 
 
 def headline(variety):
@@ -48,7 +48,7 @@ def counted(design, protection, job):
 
 def costs():
     """The slides' table of the countermeasures' costs, for the core with their address swap."""
-    (design,) = designs_of(Variety("fpga-compact", "x25519"))
+    (design,) = designs_of(COMPACT)
 
     def cycles(protection):
         periods = design.periods(protection)
@@ -58,22 +58,26 @@ def costs():
         ) - setup
 
     print()
-    row("Countermeasure", "Setup", "Published", "Ladder", "Published")
-    row("---", *["---:"] * 4)
+    print_row("Countermeasure", "Setup", "Published", "Ladder", "Published")
+    print_row("---", *["---:"] * 4)
     plain = cycles(Protection(swap="address"))
     for name, theirs in SASDRICH_COSTS.items():
         ours = cycles(Protection(frozenset([name]), "address", 24 if name == "blinding" else None))
-        row(name, *(f"{n:,}" for i in (0, 1) for n in (ours[i] - plain[i], theirs[i])))
+        print_row(name, *(f"{n:,}" for i in (0, 1) for n in (ours[i] - plain[i], theirs[i])))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*", metavar="FAMILY", default=FAMILIES)
     parser.add_argument("--all", action="store_true")
-    arguments = parser.parse_args()
-    row("Core", "DSPs", "Published", "Cycles", "Published", "Ratio", "Lower bound", "Above it")
-    row("---", *["---:"] * 7)
-    for paper in PUBLISHED:
+    arguments = parse_arguments(parser, families=["x25519"])
+    print_row(
+        "Core", "DSPs", "Published", "Cycles", "Published", "Ratio", "Lower bound", "Above it"
+    )
+    print_row("---", *["---:"] * 7)
+    # A quick run compiles one core: the one that `costs` needs too.
+    papers = [paper for paper in PUBLISHED if paper.variety == COMPACT]
+    for paper in papers[:1] if arguments.quick else PUBLISHED:
         variety, protection = paper.variety, paper.protection
         if variety.family not in arguments.families or not (arguments.all or headline(variety)):
             continue
@@ -83,10 +87,10 @@ def main():
             sum(counted(design, protection, job) for design, job in operations(designs)) - twist
         )
         assert cycles == point.cycles, "the scheduler's prediction is off"
-        row(
+        print_row(
             ", ".join([variety.name, *sorted(protection.countermeasures)]),
             *map("{:,}".format, (point.dsp, paper.dsp)),
-            f"{cycles:,}" + f" + {twist:,} for the twist test" * bool(twist),
+            f"{cycles:,} + {twist:,} for the twist test" if twist else f"{cycles:,}",
             f"{paper.cycles:,}",
             f"{cycles / paper.cycles:.2f}",
             f"{point.bound:,}",

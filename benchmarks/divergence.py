@@ -5,6 +5,7 @@
 Both run the same 64 inputs and reckon leakage: Unicorn only the registers' Hamming distance.
 """
 
+import argparse
 import ctypes
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import unicorn
-from timing import best_times
+from harness import best_times, parse_arguments
 from unicorn import arm_const
 from unicorn.unicorn_py3.unicorn import uclib
 
@@ -52,11 +53,11 @@ def compiled(folder):
     return Image(folder / "a.elf", CORTEX_M4), ctypes.CDLL(folder / "hook.so").hook
 
 
-def seconds(function):
-    return best_times([function], 5, time.thread_time)[0]
+def seconds(function, repeats):
+    return best_times([function], repeats, time.thread_time)[0]
 
 
-def ours(image, function):
+def ours(image, function, repeats):
     machine = Machine(Program.of(image), RAM, bytes(STACK - RAM), pilot=LANES - 1)
     weights = integer_weights(LeakageModel(), ScopeModel())
     machine.probe = Probe(rows(TILE), np.zeros(TILE, np.uint32), weights, np.zeros(TILE, np.uint64))
@@ -70,10 +71,11 @@ def ours(image, function):
         machine.call(image.symbols[function].address, STACK, RAM)
 
     machine.on_full = empty
-    return seconds(run), machine.read(RAM, 64).tobytes(), int(machine.lane_instructions().sum())
+    taken = seconds(run, repeats)
+    return taken, machine.read(RAM, 64).tobytes(), int(machine.lane_instructions().sum())
 
 
-def theirs(image, function, hook):
+def theirs(image, function, hook, repeats):
     cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
     cpu.mem_map(RAM, STACK - RAM)
     cpu.mem_map(0x0800_0000, 0x10000)
@@ -94,19 +96,19 @@ def theirs(image, function, hook):
             cpu.emu_start(image.symbols[function].address | 1, END)
             results[lane] = cpu.mem_read(RAM, 64)
 
-    taken = seconds(run)
+    taken = seconds(run, repeats)
     assert any(state.leakage)
     return taken, b"".join(results)
 
 
 def main():
+    quick = parse_arguments(argparse.ArgumentParser(description=__doc__)).quick
+    repeats = 1 if quick else 5
     with TemporaryDirectory() as folder:
         image, hook = compiled(Path(folder))
         for function in "together", "branching", "alone":
-            (own, results, count), (peer, expected) = (
-                ours(image, function),
-                theirs(image, function, hook),
-            )
+            own, results, count = ours(image, function, repeats)
+            peer, expected = theirs(image, function, hook, repeats)
             assert results == expected
             rates = f"{count / own / 1e6:,.0f} M instructions/s, Unicorn {count / peer / 1e6:.1f}"
             print(f"{function}: {rates}; {peer / own:.1f} times")

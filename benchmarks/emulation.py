@@ -6,6 +6,7 @@ rainbow records each register's Hamming distance and each memory value's weight.
 instructions that give a sample, though our times include the set-up that leads to them.
 """
 
+import argparse
 import json
 import resource
 import subprocess
@@ -13,24 +14,25 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from harness import best_times, parse_arguments
 from rainbow import HammingDistance, HammingWeight, TraceConfig
 from rainbow.generics import rainbow_cortexm
-from timing import best_times
 
 from ladderlab.campaigns import load
 from ladderlab.campaigns.backends import simulate
 from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.progress import Progress
+from ladderlab.simulation.cpu.batches import with_pilot
 from ladderlab.simulation.firmware.machine import Firmware
 from ladderlab.targets.firmware.build import build_image
 from ladderlab.targets.firmware.settings import pack_settings
 
 
-def best(function, repeats=3):
+def best(function, repeats):
     return best_times([function], repeats)[0]
 
 
-def rainbow_rate(plan):
+def rainbow_rate(plan, repeats):
     """It starts from our RAM after a run of two steps, and executes the next step."""
     image = build_image(plan.scheme, "cortex-m4")
     firmware, pilot = Firmware(image), plan.pilot
@@ -57,19 +59,19 @@ def rainbow_rate(plan):
     firmware.machine.reset()
     firmware.call("scheme_step", *[image.symbols["lab_output"].address] * 2)
     instructions = int(firmware.machine.cursor["instructions"])
-    seconds = best(step)
+    seconds = best(step, repeats)
     assert peer["pc"] == 0x0800_0000
     assert len(peer.trace) > instructions / 2
     return instructions / seconds
 
 
-def our_rate(plan):
+def our_rate(plan, repeats):
     """One thread: from inputs to leakage, as rainbow goes, and on to noisy ADC codes."""
     source = simulate(plan, Progress()).source
     _, inputs = plan.draw(0, source.batch_size)
-    rows = inputs.secret, inputs.point, inputs.randomness
-    clean = best(lambda: source._run(rows, lambda probe, count: None), 20)
-    noisy = best(lambda: source.capture(inputs, lambda start, tile: None), 20)
+    lanes = with_pilot(inputs, plan.pilot)
+    clean = best(lambda: source._run(lanes, lambda probe, count: None), repeats)
+    noisy = best(lambda: source.capture(inputs, lambda start, tile: None), repeats)
     return [len(inputs) * source.format.samples / seconds for seconds in (clean, noisy)]
 
 
@@ -86,10 +88,12 @@ def whole_run(*settings):
 
 
 def main():
-    whole_run("--set", "traces=200")  # compiles what is not cached yet
-    whole, tenfold = whole_run(), whole_run("--set", "traces=50000")
+    quick = parse_arguments(argparse.ArgumentParser(description=__doc__)).quick
+    whole = tenfold = whole_run("--set", "traces=200")  # compiles what is not cached yet
+    if not quick:
+        whole, tenfold = whole_run(), whole_run("--set", "traces=50000")
     plan = Plan(load("sidh-rpc"), "randomized")
-    peer, ours = rainbow_rate(plan), our_rate(plan)
+    peer, ours = rainbow_rate(plan, 1 if quick else 3), our_rate(plan, 1 if quick else 20)
     print(f"rainbow, one core: {peer / 1e6:.3f} M instructions/s")
     for name, rate in zip(("leakage", "leakage and noise"), ours, strict=True):
         print(f"{name}, one core: {rate / 1e6:,.0f} M/s, {rate / peer:,.0f} times")

@@ -18,7 +18,7 @@ from unittest.mock import patch
 
 import h5py
 import numpy as np
-from timing import best_times
+from harness import best_times, parse_arguments
 
 from ladderlab.analysis import ttest
 from ladderlab.analysis.attacks import Options
@@ -58,13 +58,13 @@ def noise_file(folder, traces):
     return path
 
 
-def rate(folder, scale):
+def rate(folder, scale, quick):
     path = noise_file(folder, scale(TRACES))
     with h5py.File(path) as file:
         traces, groups = file["traces"][()], file["metadata/group"][()]
     np.testing.assert_array_equal(tvla(path).ttest.t, ttest(traces, groups).t)
     both = partial(tvla, path), partial(ttest, traces, groups)
-    stored, held = traces.size / best_times(both, 9) / 1e6
+    stored, held = traces.size / best_times(both, 1 if quick else 9) / 1e6
     print(
         f"rate: million samples/s from the file {stored:,.0f}, in memory {held:,.0f}, "
         f"ratio {stored / held:.2f} (target 0.70)"
@@ -72,7 +72,7 @@ def rate(folder, scale):
     return stored >= 0.7 * held
 
 
-def scared(folder, scale):
+def scared(folder, scale, quick):
     import scared
 
     # scared takes a set for each class, and reads consecutive traces fastest.
@@ -89,7 +89,9 @@ def scared(folder, scale):
 
     theirs(100)  # compiles
     t, found = tvla(path).ttest.t[0], []
-    ours, peer = best_times([partial(tvla, path), lambda: found.append(theirs())], 2)
+    ours, peer = best_times(
+        [partial(tvla, path), lambda: found.append(theirs())], 1 if quick else 2
+    )
     np.testing.assert_allclose(t, found[0], atol=0.1)  # scared sums in float32
     path.unlink()
     print(
@@ -99,11 +101,11 @@ def scared(folder, scale):
     return peer >= 5 * ours
 
 
-def size(folder, scale):
+def size(folder, scale, quick):
     best = []
     for traces in scale(TRACES), 10 * scale(TRACES):
         path, runs = noise_file(folder, traces), []
-        for _ in range(3):
+        for _ in range(1 if quick else 3):
             began = time.perf_counter()
             out = subprocess.check_output([sys.executable, "-c", MEASURED, path])
             runs.append([time.perf_counter() - began, *json.loads(out)])
@@ -122,7 +124,7 @@ def simulated(folder, campaign, cluster):
         run(campaign, out, cluster=cluster)
 
 
-def workers(folder, scale):
+def workers(folder, scale, quick):
     """Running clusters of single-threaded workers; their start is timed apart."""
     path, met = noise_file(folder, 10 * scale(TRACES)), True
     variants = {"randomized": {"countermeasures": ["rpc"]}}
@@ -143,7 +145,7 @@ def workers(folder, scale):
         tvla(path, traces=1000, cluster=two)
         print(f"workers: starting two and a first task take {time.perf_counter() - began:.1f} s")
         for name, job in jobs.items():
-            alone, shared = best_times([partial(job, one), partial(job, two)], 2)
+            alone, shared = best_times([partial(job, one), partial(job, two)], 1 if quick else 2)
             met &= alone >= 1.7 * shared
             print(
                 f"workers: {name}: one {alone:.2f} s, two {shared:.2f} s, "
@@ -160,16 +162,16 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="|".join(PARTS))
     parser.add_argument("--folder", help="where the files go")
     parser.add_argument("--scale", type=float, default=1, help="of every number of traces")
-    arguments = parser.parse_args()
+    arguments = parse_arguments(parser, scale=0.004)
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
     print(f"int16 traces of {SAMPLES:,} samples, order 1, {usable_cores()} cores")
     with TemporaryDirectory(dir=arguments.folder) as folder:
         met = [
-            PARTS[name](Path(folder), lambda count: round(count * arguments.scale))
+            PARTS[name](Path(folder), lambda count: round(count * arguments.scale), arguments.quick)
             for name in arguments.parts or PARTS
         ]
-    return int(not all(met))
+    return int(not (arguments.quick or all(met)))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from harness import parse_arguments
 
 from ladderlab.campaigns.convert import export_traces
 from ladderlab.tracesets.files import open_traces
@@ -56,7 +57,8 @@ def measured(reader: str, path: Path) -> tuple[float, float, float]:
     start = time.process_time()
     total = globals()[reader](path)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return total, time.process_time() - start, peak / (1e6 if sys.platform == "darwin" else 1e3)
+    seconds = max(time.process_time() - start, 1e-6)  # a coarse clock may not have moved
+    return total, seconds, peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
 def lecroy_header(samples: int) -> bytes:
@@ -88,7 +90,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=400)
     parser.add_argument("--files", type=int, default=100_000)
-    options = parser.parse_args()
+    options = parse_arguments(parser, megabytes=1, files=20)
     pool = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
     with TemporaryDirectory() as name, pool:
         folder = Path(name)

@@ -7,6 +7,8 @@ Ours are derived from the tiling. --synthesise adds Yosys's 7-series cells for t
 
 import argparse
 
+from harness import parse_arguments, print_row
+
 from ladderlab.targets.fpga.standalone import xc7_cells
 from ladderlab.targets.fpga.units.mersenne import MersenneMultiplier
 
@@ -22,10 +24,6 @@ THESIS = {
 TILINGS = "standard", "non-standard"
 
 
-def row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
 def synthesised(unit):
     """DSPs, LUTs and flip-flops."""
     cells = xc7_cells(unit)
@@ -39,17 +37,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     primes = {n: 2**n - c for n, c in THESIS}
     parser.add_argument("--synthesise", action="append", type=int, choices=primes, default=[])
-    sizes = parser.parse_args().synthesise
-    row("Prime", *(f"{t}: {x}" for t in ("Thesis", *TILINGS) for x in ("DSPs", "cycles")))
+    arguments = parse_arguments(parser)
+    sizes = arguments.synthesise or ([61] if arguments.quick else [])
+    print_row("Prime", *(f"{t}: {x}" for t in ("Thesis", *TILINGS) for x in ("DSPs", "cycles")))
     for (n, c), published in THESIS.items():
         units = (MersenneMultiplier(primes[n], tiling=tiling) for tiling in TILINGS)
-        row(f"2^{n} - {c}", *published, *(x for unit in units for x in (unit.dsp, unit.depth)))
+        print_row(f"2^{n} - {c}", *published, *(x for u in units for x in (u.dsp, u.depth)))
     if sizes:
         print()
-        row("Bits", "Tiling", "DSP48E1", "LUTs", "Flip-flops")
+        print_row("Bits", "Tiling", "DSP48E1", "LUTs", "Flip-flops")
     for n in sizes:
-        for tiling in TILINGS:
-            row(n, tiling, *synthesised(MersenneMultiplier(primes[n], tiling=tiling)))
+        for tiling in TILINGS[:1] if arguments.quick else TILINGS:
+            print_row(n, tiling, *synthesised(MersenneMultiplier(primes[n], tiling=tiling)))
 
 
 if __name__ == "__main__":

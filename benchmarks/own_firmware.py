@@ -5,6 +5,7 @@
 It needs arm-none-eabi-gcc. Rates are of one core, in CPU time.
 """
 
+import argparse
 import ctypes
 import os
 import subprocess
@@ -17,7 +18,7 @@ from tempfile import TemporaryDirectory
 import numba
 import numpy as np
 import unicorn
-from timing import best_times
+from harness import best_times, parse_arguments
 from unicorn import arm_const
 from unicorn.unicorn_py3.unicorn import uclib
 
@@ -55,7 +56,7 @@ void chain(fe out, const fe secret, int count) { while (count--) mul(out, secret
 )
 
 
-def rates(runs, repeats=15):
+def rates(runs, repeats):
     """Each run returns how much work it did."""
     work = np.array([run() for run in runs.values()])
     seconds = best_times(list(runs.values()), repeats, time.process_time)
@@ -86,14 +87,14 @@ def capturing(source, inputs, lanes=63):
     return run
 
 
-def show(title, runs):
+def show(title, runs, quick):
     print(title)
-    found = rates(runs)
+    found = rates(runs, 1 if quick else 15)
     for name, rate in found.items():
         print(f"  {name}: {rate / 1e6:,.0f} M/s, {rate / next(iter(found.values())):.2f} times")
 
 
-def constant_time(folder):
+def constant_time(folder, quick):
     plan = Plan(load("x25519-rpc", steps="all"), "unprotected")
     runs = {"our X25519": capturing(simulate(plan, Progress()).source, plan.draw(0, 63)[1])}
     port = simulator_port(CORTEX_M4)
@@ -108,7 +109,7 @@ def constant_time(folder):
         ("the example's C X25519", ("built.elf", "x25519", [*buffers, "random:32"])),
     ):
         runs[name] = capturing(*own_source(folder, *given))
-    show("Constant-time code, in samples:", runs)
+    show("Constant-time code, in samples:", runs, quick)
 
 
 def unicorn_runs(source, secret):
@@ -161,7 +162,7 @@ def unicorn_runs(source, secret):
         yield call
 
 
-def diverged(folder):
+def diverged(folder, quick):
     source, inputs = own_source(folder, "built.elf", "apart", ["out:32", "secret:32"])
     pilot = source._pilot.secret[0, 0] & 63
     inputs.secret[:, 0] = [way for way in range(64) if way != pilot]
@@ -171,12 +172,12 @@ def diverged(folder):
         "Unicorn, with a native hook that only counts": count,
         "64 lanes on 64 paths": capturing(source, inputs, 64),  # each as long as the pilot's
     }
-    show("Wholly diverged code, in instructions:", runs)
+    show("Wholly diverged code, in instructions:", runs, quick)
 
 
-def memory(folder):
+def memory(folder, quick):
     """The whole command, with its report."""
-    for samples in 10**6, 3 * 10**6, 10**7:
+    for samples in [10**4] if quick else [10**6, 3 * 10**6, 10**7]:
         arguments, window = (
             ["out:32", "secret:32", samples // 500],
             f"instructions = [0, {samples}]",
@@ -198,17 +199,25 @@ def memory(folder):
         )
 
 
+# `memory` comes first, since a child's peak counts what this process held when it forked.
+PARTS = {part.__name__: part for part in (memory, constant_time, diverged)}
+
+
 def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", metavar="|".join(PARTS))
+    arguments = parse_arguments(parser)
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}")
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "built.c").write_text(DIVERGED)
         command = ["arm-none-eabi-gcc", "-mcpu=cortex-m4", "-O2", "-g", "-nostartfiles"]
         command += [f"-I{EXAMPLE}", "-Wl,-e,apart", "built.c", "-o", "built.elf"]
         subprocess.run(command, cwd=folder, check=True)
-        # First, since a child's peak counts what this process held when it forked.
-        for part in memory, constant_time, diverged:
-            if part.__name__ in sys.argv or len(sys.argv) == 1:
-                part(folder)
+        for name, part in PARTS.items():
+            if name in (arguments.parts or PARTS):
+                part(folder, arguments.quick)
 
 
 if __name__ == "__main__":

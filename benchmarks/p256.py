@@ -11,9 +11,11 @@ are not part of this project. FOLDER holds them as .npz files with the arrays `t
 import argparse
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
+from harness import parse_arguments, print_row
 from numpy.typing import NDArray
 
 from ladderlab.analysis.attacks import Guess, Options, attack
@@ -35,12 +37,15 @@ def fpga(folder: Path, name: str) -> Runs:
         return Runs(data["traces"].reshape(-1, 257, 64)[:, 1:], np.unpackbits(data["k"], axis=1))
 
 
+def ladder_bits(keys: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """micro-ecc's ladder works on k + n, and the capture lacks its last bit."""
+    scalars = [int.from_bytes(k.tobytes(), "big") + ORDER for k in keys]
+    return np.array([[k >> 255 - step & 1 for step in range(255)] for k in scalars], np.uint8)
+
+
 def micro_ecc(folder: Path) -> Runs:
-    """The ladder works on k + n, and the capture lacks its last bit."""
     with np.load(folder / "p256_uecc_ladder" / "uecc_3.npz") as data:
-        scalars = [int.from_bytes(k.tobytes(), "big") + ORDER for k in data["k"]]
-        bits = [[k >> 255 - step & 1 for step in range(255)] for k in scalars]
-        return Runs(data["traces"].reshape(-1, 255, 170), np.array(bits, np.uint8))
+        return Runs(data["traces"].reshape(-1, 255, 170), ladder_bits(data["k"]))
 
 
 def in_memory(name: str, rows: NDArray[Any], **more: Any) -> TraceSet:
@@ -72,7 +77,7 @@ def rate(guesses: list[Guess], bits: NDArray[np.uint8]) -> str:
     """The share of right bits in the answers that the attack stands by."""
     marks = [score_guess(guess, bits.tolist()) for guess in guesses if guess.failure is None]
     if not marks:
-        return "fails" + f" on all {len(guesses)}" * (len(guesses) > 1)
+        return f"fails on all {len(guesses)}" if len(guesses) > 1 else "fails"
     right, total = sum(mark.right for mark in marks), sum(mark.total for mark in marks)
     if len(guesses) == 1:
         return f"{right} of {total}"
@@ -94,28 +99,59 @@ def row(name: str, victim: Runs, known: Runs | None) -> list[str]:
     ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description="The swap attacks on NewAE's P-256 traces.")
-    parser.add_argument("folder", type=Path, help="holds p256_fpga/ and p256_uecc_ladder/")
-    folder = parser.parse_args().folder
-    try:
-        sets = [
-            ("micro-ecc", micro_ecc(folder), None),
-            ("FPGA", fpga(folder, "original_fixed_k"), None),
-        ]
-        sets += [
+def write_stand_ins(folder: Path, traces: int = 4) -> None:
+    """Files with the names and shapes of NewAE's. They hold noise, and each step leaks its bit."""
+    rng = np.random.default_rng(1)
+
+    def save(name: str, keys: NDArray[np.uint8], bits: NDArray[Any], samples: int) -> None:
+        steps = rng.standard_normal((*bits.shape, samples), np.float32)
+        steps[:, :, 10:20] += 3 * bits[:, :, None]
+        (folder / name).parent.mkdir(exist_ok=True)
+        np.savez(folder / name, traces=steps.reshape(traces, -1), k=keys)
+
+    random = rng.integers(0, 256, (traces, 32), np.uint8)
+    fixed = np.tile(rng.integers(0, 256, 32, np.uint8), (traces, 1))
+    save("p256_uecc_ladder/uecc_3.npz", fixed, ladder_bits(fixed), 170)
+    for name in "original", "attempt1", "attempt3":
+        for kind, keys in ("fixed", fixed), ("random", random):
+            bits = np.pad(np.unpackbits(keys, axis=1), ((0, 0), (1, 0)))
+            save(f"p256_fpga/{name}_{kind}_k.npz", keys, bits, 64)
+
+
+def load_sets(folder: Path) -> list[tuple[str, Runs, Runs | None]]:
+    """Each set's name, its victim, and any runs with other scalars to profile on."""
+    return [
+        ("micro-ecc", micro_ecc(folder), None),
+        ("FPGA", fpga(folder, "original_fixed_k"), None),
+        *(
             (
                 f"FPGA, attempt {n}",
                 *(fpga(folder, f"attempt{n}_{k}_k") for k in ("fixed", "random")),
             )
             for n in (1, 3)
-        ]
-    except OSError as error:
-        parser.error(str(error))
+        ),
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="The swap attacks on NewAE's P-256 traces.")
+    parser.add_argument("folder", type=Path, nargs="?", help="with p256_fpga/, p256_uecc_ladder/")
+    arguments = parse_arguments(parser)
+    if not (arguments.folder or arguments.quick):
+        parser.error("name the folder of the traces, or use --quick")
+    with TemporaryDirectory() as scratch:
+        if not arguments.folder:
+            write_stand_ins(Path(scratch))
+        try:
+            sets = load_sets(arguments.folder or Path(scratch))
+        except OSError as error:
+            parser.error(str(error))
     print("| Set | template, one trace | template, mean trace | cluster, one trace | address |")
     print("|---|---|---|---|---|")
-    for entry in sets:
-        print("|", " | ".join(row(*entry)), "|", flush=True)
+    for name, victim, known in sets:
+        if arguments.quick:
+            victim = Runs(victim.steps[:4], victim.bits[:4])
+        print_row(*row(name, victim, known))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from random import Random
 from time import process_time
 
 import numpy as np
+from harness import parse_arguments, print_row
 
 from ladderlab.curves.settings import Protection, Window
 from ladderlab.simulation.rtl.core import SimulatedCore, model_of
@@ -19,7 +20,7 @@ from ladderlab.targets.fpga.design import design_of
 RPC = Protection(frozenset(["rpc"]))
 
 
-def rates(design):
+def rates(design, repeats):
     core, scheme, rng = SimulatedCore(design, model_of(design)), design.scheme, Random(1)
     window = Window("ladder", 0, 40 if design.variety.sidh else 250)
     run = (
@@ -28,7 +29,7 @@ def rates(design):
         scheme.sample_randomness(rng, RPC),
     )
     cycles, best = design.cycles(RPC, window), {}
-    for counting in [False, True] * 7:
+    for counting in [False, True] * repeats:
         toggles = np.zeros(cycles, np.uint32) if counting else None
         core.simulator.reset()
         core.client.configure(RPC, window)
@@ -44,16 +45,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("schemes", nargs="*", default=["x25519", "kummer", "sidh-p751-alice"])
     parser.add_argument("--target", default="fpga-tiny")
-    arguments = parser.parse_args()
+    arguments = parse_arguments(parser, schemes=["x25519"], target="fpga-compact")
     print("| Core | Million cycles/s, counting | Not counting | Ratio |\n|---|---:|---:|---:|")
     for scheme in arguments.schemes:
         design = design_of(scheme, arguments.target)
-        plain, counting = rates(design)
+        plain, counting = rates(design, 1 if arguments.quick else 7)
         figures = counting / 1e6, plain / 1e6, counting / plain
-        print(
-            "| {} | {:.2f} | {:.2f} | {:.2f} |".format(design.name, *figures),
-            flush=True,
-        )
+        print_row(design.name, *(f"{figure:.2f}" for figure in figures))
 
 
 if __name__ == "__main__":

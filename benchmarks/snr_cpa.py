@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import scared
+from harness import best_times, parse_arguments
 from scalib.attacks import Cpa as ScalibCpa
 from scalib.metrics import SNR as ScalibSnr
-from timing import best_times
 from ttest import noise
 
 from ladderlab import analysis
@@ -96,7 +96,8 @@ def main():
     parser.add_argument("--traces", type=int, default=20_000)
     parser.add_argument("--samples", type=int, default=20_000)
     parser.add_argument("--repeats", type=int, default=3)
-    count, samples, repeats = vars(parser.parse_args()).values()
+    arguments = parse_arguments(parser, traces=3000, samples=4000, repeats=1)
+    count, samples, repeats = arguments.traces, arguments.samples, arguments.repeats
     rng = np.random.default_rng(1)
     traces, labels = noise(rng, count, samples), rng.integers(0, 256, count, np.uint16)
     by_byte, unrelated = MODEL[labels], rng.binomial(8, 0.5, (count, 256)).astype(np.uint8)
@@ -127,7 +128,7 @@ def main():
     print(f"The first {len(few):,} traces, with no peer:")
     for name, seconds in zip(others, best_times(list(others.values()), 2), strict=True):
         print(f"{name:<26} ladderlab {few.size / seconds / 1e6:6,.0f}")
-    return int(any(missed))
+    return int(any(missed) and not arguments.quick)
 
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
+from harness import best_times, parse_arguments
 from scalib.metrics import Ttest
-from timing import best_times
 
 from ladderlab.analysis import Assessment, ttest
 
@@ -55,11 +55,13 @@ def feed_tiles(tile, groups, samples, order):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--repeats", type=int, default=5)
-    repeats = parser.parse_args().repeats
+    arguments = parse_arguments(parser, repeats=1)
+    repeats, shrink = arguments.repeats, 10 if arguments.quick else 1
     rng = np.random.default_rng(1)
     traces, missed = np.empty(0), False
     print(f"int16, {os.cpu_count()} cores, million samples/s, best of {repeats}")
     for count, samples, order, target in CASES:
+        count, samples = count // shrink, samples // shrink
         if traces.shape != (count, samples):
             traces, groups = noise(rng, count, samples), rng.integers(0, 2, count, np.uint16)
         both = [partial(test, traces, groups, order) for test in (ttest, scalib_t)]
@@ -70,12 +72,12 @@ def main():
             f"{count:>9,} × {samples:<7,} orders 1-{order}: ladderlab {ours:6,.0f}, "
             f"SCALib {theirs:6,.0f}, ratio {ours / theirs:.1f} (target {target})"
         )
-    tile, groups, samples = noise(rng, 63, 16384), rng.integers(0, 2, 80 * 63), 20 * 16384
+    tile, groups, samples = noise(rng, 63, 16384), rng.integers(0, 2, 80 * 63), 20 // shrink * 16384
     for order in (1, 3):
         (seconds,) = best_times([partial(feed_tiles, tile, groups, samples, order)], repeats)
         rate = len(groups) * samples / seconds / 1e6
         print(f"{len(groups):>9,} × {samples:<7,} orders 1-{order}: in tiles  {rate:6,.0f}")
-    return int(missed)
+    return int(missed and not arguments.quick)
 
 
 if __name__ == "__main__":

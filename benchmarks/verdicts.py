@@ -6,6 +6,8 @@ python benchmarks/verdicts.py point|secret|regions [--target CPU] [--scheme NAME
 import argparse
 from tempfile import TemporaryDirectory
 
+from harness import parse_arguments, print_row
+
 from ladderlab.campaigns import Campaign, run
 from ladderlab.curves import scheme_named
 from ladderlab.curves.settings import Protection
@@ -13,6 +15,7 @@ from ladderlab.curves.settings import Protection
 SCHEMES = ["x25519", "kummer", "sidh-p751-alice"]
 PLACES = ["first", "middle", "last"]
 MASKED = ["rpc", "masked-swap"]
+QUICK_TRACES = 126
 
 
 def cell(countermeasures, seeds=1, **keys):
@@ -27,7 +30,7 @@ def cell(countermeasures, seeds=1, **keys):
     if "inconclusive" in verdicts:
         return "inconclusive"
     if seeds == 1:
-        return f"{high:.1f}" + "*" * verdicts.count("leak")
+        return f"{high:.1f}*" if "leak" in verdicts else f"{high:.1f}"
     return f"{low:.1f}–{high:.1f}, {verdicts.count('leak')} of {seeds} leak"
 
 
@@ -41,48 +44,50 @@ def two_steps(name, countermeasures, test, place):
     return [first, first + 2]
 
 
-def row(*cells):
-    print("|", " | ".join(cells), "|", flush=True)
-
-
 def by_place(arguments, test, combinations):
-    row("Scheme", "Countermeasures", *arguments.place)
+    print_row("Scheme", "Countermeasures", *arguments.place)
     for name in arguments.scheme:
         for names in combinations:
             keys = {"scheme": name, "target": arguments.target, "test": test}
+            if arguments.quick:
+                keys["traces"] = QUICK_TRACES
             windows = (two_steps(name, names, test, place) for place in arguments.place)
             cells = (cell(names, arguments.seeds, steps=steps, **keys) for steps in windows)
-            row(name, ", ".join(names) or "none", *cells)
+            print_row(name, ", ".join(names) or "none", *cells)
 
 
 def regions(arguments):
-    row("Scheme", "Region", "Traces", "point", "secret")
+    print_row("Scheme", "Region", "Traces", "point", "secret")
     names = [*MASKED, "blinding"]
     for name in arguments.scheme:
         steps = scheme_named(name).steps(Protection())
         for region in (region for region in steps if region != "ladder"):
             # SIDH's later regions lie behind tens of millions of instructions.
             traces = 1000 if region != "setup" and "isogeny" in steps else 5000
+            traces = QUICK_TRACES if arguments.quick else traces
             keys = {"scheme": name, "target": arguments.target, "region": region, "traces": traces}
             cells = (cell(names, test=test, **keys) for test in ("point", "secret"))
-            row(name, region, str(traces), *cells)
+            print_row(name, region, str(traces), *cells)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("survey", choices=["point", "secret", "regions"])
+    parser.add_argument("survey", nargs="?", choices=["point", "secret", "regions"])
     parser.add_argument("--target", default="cortex-m4")
     parser.add_argument("--scheme", action="append")
     parser.add_argument("--place", action="append", choices=PLACES)
     parser.add_argument("--seeds", type=int, default=1)
-    arguments = parser.parse_args()
-    arguments.scheme, arguments.place = arguments.scheme or SCHEMES, arguments.place or PLACES
-    if arguments.survey == "point":
+    arguments = parse_arguments(parser)
+    if not (arguments.survey or arguments.quick):
+        parser.error("name a survey, or use --quick to try all three")
+    arguments.scheme = arguments.scheme or (["kummer"] if arguments.quick else SCHEMES)
+    arguments.place = arguments.place or (["first"] if arguments.quick else PLACES)
+    if arguments.survey in ("point", None):
         by_place(arguments, "point", [[], ["rpc"]])
-    elif arguments.survey == "secret":
+    if arguments.survey in ("secret", None):
         combinations = [["rpc"], ["rpc", "blinding"], MASKED, [*MASKED, "blinding"]]
         by_place(arguments, "secret", combinations)
-    else:
+    if arguments.survey in ("regions", None):
         regions(arguments)
 
 
