@@ -25,7 +25,7 @@ _MARGIN = 1 / 64  # of a step, around an operation: a bench's map is not exact
 
 
 @dataclass(frozen=True, eq=False)
-class Window:
+class OperationWindow:
     """Where in each step the results of some operations are looked for."""
 
     operations: tuple[str, ...]
@@ -40,7 +40,7 @@ class Window:
         return traces.take(np.arange(start, start + self.width), axis=1, mode="clip")
 
 
-def windows(view: View, words: Words, only: Collection[str] | None = None) -> list[Window]:
+def windows(view: View, words: Words, only: Collection[str] | None = None) -> list[OperationWindow]:
     """One for each operation that the sample map marks, or else one for the whole step.
 
     Gateware gets the whole step unless it is long: a result leaks most in later operations.
@@ -53,10 +53,10 @@ def windows(view: View, words: Words, only: Collection[str] | None = None) -> li
     def size(names: Collection[str]) -> int:
         return words.leaks([value for name in names for value in example[name]]).size
 
-    def window(names: tuple[str, ...], starts: dict[int, int], width: int) -> Window:
+    def window(names: tuple[str, ...], starts: dict[int, int], width: int) -> OperationWindow:
         count = size(names)
         kept = np.linspace(0, count - 1, min(count, max(8, _CELLS // width))).round()
-        return Window(names, kept.astype(np.intp), starts, width)
+        return OperationWindow(names, kept.astype(np.intp), starts, width)
 
     if not example:
         return []
@@ -93,11 +93,11 @@ class _Sums:
     def _state_after(self, bits: Bits) -> State:
         return self._states.get(bits) or [ladders.after(bits) for ladders in self._first]
 
-    def _accumulators(self, where: Sequence[Window], guesses: int) -> list[Cpa]:
+    def _accumulators(self, where: Sequence[OperationWindow], guesses: int) -> list[Cpa]:
         return [Cpa(w.width, (guesses, len(w.words)), self._store.dtype) for w in where]
 
     def _batches_of(
-        self, paths: Sequence[Bits], where: Sequence[Window]
+        self, paths: Sequence[Bits], where: Sequence[OperationWindow]
     ) -> Iterator[tuple[range, list[tuple[NDArray[Any], NDArray[Any]]]]]:
         """By batch, each window's samples and predictions."""
         step, states = len(paths[0]), [self._state_after(bits) for bits in paths]
@@ -117,7 +117,7 @@ class _Sums:
         self._states = {bits: [batch[i] for batch in after] for i, bits in enumerate(guesses)}
 
     def at(
-        self, paths: Sequence[Bits], where: Sequence[Window], counts: Collection[int]
+        self, paths: Sequence[Bits], where: Sequence[OperationWindow], counts: Collection[int]
     ) -> list[list[Cpa]]:
         """Each window's sums after each of these numbers of traces, and after all."""
         sums, earlier = self._accumulators(where, 2 * len(paths)), []
@@ -153,7 +153,7 @@ class Correlator:
         self._parts, self._kept, self._model = view.parts(), kept, model
 
     def _ask(
-        self, paths: Sequence[Bits], where: Sequence[Window], counts: Sequence[int] = ()
+        self, paths: Sequence[Bits], where: Sequence[OperationWindow], counts: Sequence[int] = ()
     ) -> Iterator[list[list[Cpa]]]:
         def arguments(rows: range) -> tuple[Any, ...]:
             before = np.count_nonzero(self._kept[: rows.start]) if counts else 0
@@ -162,7 +162,7 @@ class Correlator:
 
         return self._parts.map(_sum, arguments)
 
-    def correlate(self, paths: Sequence[Bits], where: Sequence[Window]) -> list[CpaResult]:
+    def correlate(self, paths: Sequence[Bits], where: Sequence[OperationWindow]) -> list[CpaResult]:
         """Each window's r, in which guess 2i + b is bit b after `paths[i]`."""
         total = None
         for (sums,) in self._ask(paths, where):
@@ -170,7 +170,7 @@ class Correlator:
         return [cpa.result() for cpa in total or ()]
 
     def growth(
-        self, bits: Bits, where: Sequence[Window], counts: Sequence[int]
+        self, bits: Bits, where: Sequence[OperationWindow], counts: Sequence[int]
     ) -> NDArray[np.float64]:
         """The largest |r| of both guesses of the bit after `bits`, at each number of traces."""
         total, peaks = None, []

@@ -19,7 +19,7 @@ from ladderlab import InputError
 from ladderlab.analysis.attacks.evidence import Interest, evidence_of
 from ladderlab.analysis.attacks.intermediates import Words, exclusive_operations
 from ladderlab.analysis.attacks.options import Options
-from ladderlab.analysis.attacks.predictions import Correlator, Model, Window, windows
+from ladderlab.analysis.attacks.predictions import Correlator, Model, OperationWindow, windows
 from ladderlab.analysis.attacks.result import Guess, TooFewTraces
 from ladderlab.analysis.attacks.view import View
 
@@ -59,7 +59,7 @@ class Decoder:
     """
 
     def __init__(
-        self, correlator: Correlator, where: list[Window], traces: int, wary: bool = False
+        self, correlator: Correlator, where: list[OperationWindow], traces: int, wary: bool = False
     ) -> None:
         self._correlator, self._where, self._wary = correlator, where, wary
         self._unlearnt: dict[tuple[int, ...], list[Any]] = {}  # of the last step's guesses

@@ -13,7 +13,7 @@ from ladderlab.analysis.attacks.result import Guess, digits
 from ladderlab.analysis.attacks.search import conclude, default_budget
 from ladderlab.analysis.attacks.swaps.align import aligned
 from ladderlab.analysis.attacks.swaps.model import Scores, Steps
-from ladderlab.analysis.attacks.swaps.readings import Kind, Reading
+from ladderlab.analysis.attacks.swaps.readings import Kind, SwapReading
 from ladderlab.analysis.attacks.swaps.splits import FEWEST_STEPS
 from ladderlab.analysis.attacks.view import View
 
@@ -137,7 +137,7 @@ def guess_from(
 
 
 def choose(
-    searches: Iterable[Sequence[Reading]],
+    searches: Iterable[Sequence[SwapReading]],
     layout: Layout,
     options: Options,
     traces: int = 1,
@@ -147,7 +147,7 @@ def choose(
     Each search is made only if those before it leave a doubt.
     """
 
-    def guess(reading: Reading, readings: Sequence[Reading], failure: str | None) -> Guess:
+    def guess(reading: SwapReading, readings: Sequence[SwapReading], failure: str | None) -> Guess:
         others = [r for r in readings if r is not reading and r.doubt is None]
         found = {
             "shares": len(reading.splits),

@@ -26,7 +26,7 @@ _KNOWN_TWINS = 0.6  # enough where the design says that there are two
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class SwapReading:
     kind: Kind
     splits: tuple[Split, ...]  # one, or the two shares
     doubt: str | None = None  # why only the public key could make it believable
@@ -118,7 +118,9 @@ def _mark(split: Split) -> Scores:
     return mark[split.points.min() : split.points.max() + 1]
 
 
-def readings(splits: Sequence[Split], masked: bool | None, lone: Kind = "swaps") -> list[Reading]:
+def readings(
+    splits: Sequence[Split], masked: bool | None, lone: Kind = "swaps"
+) -> list[SwapReading]:
     """Of ranked splits. `masked` is None if the design is not known.
 
     `lone` is what a split is taken for when no other one shows whether it is bits or swaps.
@@ -127,29 +129,29 @@ def readings(splits: Sequence[Split], masked: bool | None, lone: Kind = "swaps")
     pairs = list(combinations(sound, 2)) if masked is not False else []
     # Carries have twins too, wherever one routine runs twice. So rank counts before likeness.
     twins = [
-        Reading("swaps", pair)
+        SwapReading("swaps", pair)
         for pair in pairs
         if (masked or pair[0] is sound[0])
         and likeness(*pair) > (_KNOWN_TWINS if masked else _TWINS)
     ]
     one_share = "only one share of the masked swap shows" if masked else None
-    singles = [Reading(lone, (split,), objection(split) or one_share) for split in splits]
+    singles = [SwapReading(lone, (split,), objection(split) or one_share) for split in splits]
     unlikely = "no reading of the clusters fits a ladder"
-    others = [Reading("swaps", pair, unlikely) for pair in pairs]
+    others = [SwapReading("swaps", pair, unlikely) for pair in pairs]
     other: Kind = "bits" if lone == "swaps" else "swaps"
-    turned = [Reading(other, (split,), unlikely) for split in sound]
+    turned = [SwapReading(other, (split,), unlikely) for split in sound]
     confirmed = _confirmed([*twins, *singles[: len(sound)], *others], sound)
-    found: dict[object, Reading] = {}
+    found: dict[object, SwapReading] = {}
     for reading in (*confirmed, *twins, *singles, *turned, *others):
         found.setdefault((reading.kind, reading.splits), reading)
     return list(found.values())
 
 
-def _confirmed(candidates: Sequence[Reading], splits: Sequence[Split]) -> Iterator[Reading]:
+def _confirmed(candidates: Sequence[SwapReading], splits: Sequence[Split]) -> Iterator[SwapReading]:
     """Those that are the changes of another split, which must then be the scalar's bits."""
     for reading in candidates:
         swaps = reading.labels
         for bits in (split for split in splits if split not in reading.splits):
             # A step may show its own bit, or still the one before.
             if any(_alike(changes(bits.labels), part) for part in (swaps[1:], swaps[:-1])):
-                yield Reading("swaps", reading.splits)
+                yield SwapReading("swaps", reading.splits)
