@@ -16,13 +16,12 @@ from ladderlab import InputError
 from ladderlab.campaigns.engine.coverage import between, relabelled
 from ladderlab.campaigns.progress import Progress
 from ladderlab.tracesets.arrays import check_not_turned
-from ladderlab.tracesets.describe import describe
 from ladderlab.tracesets.files import Stored, check_apart, open_traces
-from ladderlab.tracesets.groups import read_groups, stored_labels
+from ladderlab.tracesets.groups import read_groups
 from ladderlab.tracesets.join import two_classes
 from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.store import check_new, store
-from ladderlab.tracesets.traceset import Seekable, TraceSet
+from ladderlab.tracesets.traceset import Seekable, TraceSet, describe, stored_labels
 
 Name = str | PathLike[str]
 

@@ -1,12 +1,9 @@
 """The HTML that Jupyter shows: cards and tables, and a trace set's card. All text is escaped."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
-
-from ladderlab.tracesets.describe import describe
-from ladderlab.tracesets.traceset import TraceSet
 
 Rows = Iterable[tuple[str, str]]
 
@@ -26,8 +23,8 @@ def _block(body: str, style: str = "") -> str:
 def _lines(rows: Rows) -> str:
     return "".join(
         f'<div style="display:flex"><div style="flex:0 0 8.5em;{_QUIET}">{escape(label)}</div>'
-        f'<div style="min-width:0{";font-weight:600" * (label in _STRESSED)}">{escape(text)}</div>'
-        "</div>"
+        f'<div style="min-width:0{";font-weight:600" if label in _STRESSED else ""}">'
+        f"{escape(text)}</div></div>"
         for label, text in rows
     )
 
@@ -63,9 +60,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], caption: str =
     )
 
 
-def trace_set_card(traces: TraceSet) -> str:
-    """What the file holds. No sample is read."""
-    facts = describe(traces)
+def trace_set_card(described: Mapping[str, Any]) -> str:
+    """The card for what `traceset.describe` says of a file."""
+    facts = dict(described)
     file, kind, count, samples, dtype, columns, simulated = (
         facts.pop(key)
         for key in ("file", "format", "traces", "samples", "dtype", "columns", "simulated")

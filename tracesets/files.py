@@ -16,11 +16,11 @@ from ladderlab.tracesets import folders
 from ladderlab.tracesets.formats import keysight, tektronix
 from ladderlab.tracesets.formats.cwproject import project_files, read_project
 from ladderlab.tracesets.formats.ets import PART_SUFFIX, read_ets
-from ladderlab.tracesets.formats.lecroy import read_trc
 from ladderlab.tracesets.formats.mat import read_mat
 from ladderlab.tracesets.formats.npy import NpyArray, from_npy_arrays, read_npy, read_npz
 from ladderlab.tracesets.formats.rigol import read_rigol
 from ladderlab.tracesets.formats.trs import read_trs
+from ladderlab.tracesets.formats.wavedesc import read_trc
 from ladderlab.tracesets.groups import read_column
 from ladderlab.tracesets.join import joined
 from ladderlab.tracesets.outline import from_outline

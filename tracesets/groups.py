@@ -10,18 +10,9 @@ from numpy.typing import NDArray
 from ladderlab import InputError
 from ladderlab.tracesets.formats.npy import read_array
 from ladderlab.tracesets.text.sidefile import WORDS, read_side_text
-from ladderlab.tracesets.traceset import TraceSet
-
-LABEL_COLUMNS = ("group", "groups", "labels")
-LABEL_NAME = re.compile(r"groups?|labels?|class(es)?", re.IGNORECASE)
+from ladderlab.tracesets.traceset import TraceSet, stored_labels
 
 _PART = re.compile(r"(.+)\[(\d{1,9})(?::(\d{1,9}))?\]")
-
-
-def stored_labels(traces: TraceSet) -> list[str]:
-    """The file's columns that are named as class labels are."""
-    usual = [name for name in LABEL_COLUMNS if name in traces.columns]
-    return usual or list(filter(LABEL_NAME.fullmatch, traces.columns))
 
 
 def read_column(traces: TraceSet, source: str) -> tuple[str, NDArray[Any]]:

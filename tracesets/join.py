@@ -14,10 +14,9 @@ from numpy.typing import NDArray
 
 from ladderlab import InputError
 from ladderlab.tracesets.attributes import SCALE
-from ladderlab.tracesets.groups import stored_labels
 from ladderlab.tracesets.mixtures import fixed_class, joint_coverage
 from ladderlab.tracesets.outline import common_map
-from ladderlab.tracesets.traceset import Held, Seekable, TraceSet, Unreadable, reader
+from ladderlab.tracesets.traceset import Held, Seekable, TraceSet, Unreadable, reader, stored_labels
 
 # The relative difference that is rounding. A rate may come from a column of rounded times.
 _TOLERANCE = dict.fromkeys(SCALE, 1e-9) | {"sample_rate": 1e-3}
@@ -38,7 +37,7 @@ def check_alike(one: TraceSet, other: TraceSet) -> None:
             f"{' and '.join(sorted(map(str, channels)))}: name the files of one"
         )
     scaled = all("volts_per_code" in traces.attributes for traces in (one, other))
-    remedy = ". To compare them in volts, add --volts" * scaled
+    remedy = ". To compare them in volts, add --volts" if scaled else ""
     if one.dtype.name != other.dtype.name:
         raise InputError(
             f"{one.path} holds {one.dtype.name} and {other.path} {other.dtype.name}: "
@@ -51,7 +50,7 @@ def check_alike(one: TraceSet, other: TraceSet) -> None:
         if key == "rails" or not math.isclose(ours, theirs, rel_tol=_TOLERANCE[key]):
             raise InputError(
                 f"{key} is {ours} in {one.path} but {theirs} in {other.path}"
-                + remedy * (key != "sample_rate")
+                + ("" if key == "sample_rate" else remedy)
             )
 
 
@@ -176,17 +175,8 @@ def joined(path: Path, count: int, part: Callable[[int], TraceSet]) -> TraceSet:
     read = reader(
         parts.span, starts[-1], count > 8 or all(isinstance(p.read, Seekable) for p in kept)
     )
-    return TraceSet(
-        path,
-        first.kind,
-        starts[-1],
-        first.samples,
-        first.dtype,
-        read,
-        columns,
-        attributes,
-        sample_map,
-    )
+    shape = starts[-1], first.samples
+    return TraceSet(path, first.kind, *shape, first.dtype, read, columns, attributes, sample_map)
 
 
 def _fixes_an_input(fixed: TraceSet, random: TraceSet) -> bool:

@@ -41,7 +41,7 @@ def check_memory(what: str, needed: int, remedy: str = "", limit: float | None =
     if needed > limit:
         raise InputError(
             f"{what} needs {size_text(needed)} of memory, and the limit{whose} is "
-            f"{size_text(limit)}{': ' * bool(remedy)}{remedy}"
+            f"{size_text(limit)}" + (f": {remedy}" if remedy else "")
         )
 
 

@@ -32,10 +32,10 @@ class Reading:
                 return int(wanted) - 1
         elif self.channel is not None and names.count(wanted) == 1:
             return names.index(wanted)
-        listed = ", ".join(names[:_MOST_LISTED]) + ", …" * (len(names) > _MOST_LISTED)
+        listed = ", ".join(names[:_MOST_LISTED]) + (", …" if len(names) > _MOST_LISTED else "")
         lacks = "" if self.channel is None else f"no channel {wanted}, but "
         choices = f"1 to {len(names)}" if len(names) > 1 else "1"
         raise InputError(
-            f"{where} has {lacks}{len(names):,} channel{'s' * (len(names) > 1)}: {listed}. "
+            f"{where} has {lacks}{len(names):,} channel{'s' if len(names) > 1 else ''}: {listed}. "
             f"Choose by position with --channel {choices}{remedy}"
         )

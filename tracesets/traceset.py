@@ -1,5 +1,6 @@
-"""A stored set of traces, whatever its file format."""
+"""A stored set of traces in any file format, and what can be said of it without its samples."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,16 +11,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ladderlab import InputError
+from ladderlab.tracesets.display import trace_set_card
 from ladderlab.tracesets.limits import MAX_SAMPLES, MAX_TRACES, check_count, check_fits
 from ladderlab.tracesets.samplemap import SampleMap
 
 BATCH_BYTES = 1 << 24
+LABEL_COLUMNS = ("group", "groups", "labels")
+LABEL_NAME = re.compile(r"groups?|labels?|class(es)?", re.IGNORECASE)
 
 RowReader = Callable[[int, int, int], Iterator[NDArray[Any]]]  # start, stop, most rows at a time
 
 
 class Unreadable(InputError):
-    """A column that is not damaged, yet cannot be had: it is pickled, or has no row a trace."""
+    """An undamaged column that cannot be read: it is pickled, or lacks a row for each trace."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,9 +109,7 @@ class TraceSet:
                 return
 
     def _repr_html_(self) -> str:
-        from ladderlab.tracesets.display import trace_set_card  # it imports this module
-
-        return trace_set_card(self)
+        return trace_set_card(describe(self))
 
 
 def check_matrix(where: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
@@ -119,3 +121,30 @@ def check_matrix(where: object, shape: tuple[int, ...], dtype: np.dtype[Any]) ->
     check_count(where, shape[0], MAX_TRACES, "traces")
     check_count(where, shape[1], MAX_SAMPLES, "samples a trace")
     check_fits(f"one trace of {where}", shape[1] * dtype.itemsize)
+
+
+def stored_labels(traces: TraceSet) -> list[str]:
+    """The names of the columns that, by their names, hold class labels."""
+    usual = [name for name in LABEL_COLUMNS if name in traces.columns]
+    return usual or list(filter(LABEL_NAME.fullmatch, traces.columns))
+
+
+def describe(traces: TraceSet) -> dict[str, Any]:
+    """What the file holds, as JSON values. No sample is read. `simulated` is None if unstated."""
+    facts: dict[str, Any] = {
+        "file": str(traces.path),
+        "format": traces.kind,
+        "traces": traces.traces,
+        "samples": traces.samples,
+        "dtype": traces.dtype.name,
+        "columns": list(traces.columns),
+        "simulated": traces.simulated,
+    }
+    for name in stored_labels(traces)[:1]:
+        labels = traces.columns[name]()
+        if labels.dtype.kind in "biuf" and np.isin(labels, (0, 1)).all():
+            facts["fixed_traces"] = int(np.count_nonzero(labels == 0))
+            facts["random_traces"] = int(np.count_nonzero(labels == 1))
+    if traces.sample_map is not None:
+        facts["regions"] = list(dict.fromkeys(span.region for span in traces.sample_map.spans))
+    return facts | {key: value for key, value in traces.attributes.items() if key not in facts}

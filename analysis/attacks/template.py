@@ -30,7 +30,7 @@ from ladderlab.analysis.attacks.swaps.model import (
 from ladderlab.analysis.attacks.swaps.readings import Kind, combined
 from ladderlab.analysis.attacks.swaps.splits import agreement, find_splits
 from ladderlab.analysis.attacks.view import View
-from ladderlab.tracesets.groups import LABEL_COLUMNS
+from ladderlab.tracesets.traceset import LABEL_COLUMNS
 
 _MOST_STEPS = 8192  # of a profile: more add little to some hundred weights
 _MOST_VALUES = 1 << 25

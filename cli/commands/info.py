@@ -22,8 +22,8 @@ def command(
       ladderlab info captures/ --channel 2
     """
     from ladderlab.cli import console
-    from ladderlab.tracesets.describe import describe
     from ladderlab.tracesets.files import open_traces
+    from ladderlab.tracesets.traceset import describe
 
     facts = describe(open_traces(file, None, reading))
     shown = {key: "not stated" if value is None else value for key, value in facts.items()}

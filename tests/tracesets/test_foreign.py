@@ -4,9 +4,9 @@ import h5py
 import numpy as np
 import pytest
 
-from ladderlab.tracesets.describe import describe
 from ladderlab.tracesets.files import open_traces
 from ladderlab.tracesets.groups import read_groups
+from ladderlab.tracesets.traceset import describe
 
 LABELS = np.array([0, 1, 1, 0], np.uint8)
 RECORDS = np.zeros(4, [("key", "u1", 16)])

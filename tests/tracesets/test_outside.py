@@ -67,7 +67,9 @@ def test_every_file_gives_its_values(shared_data, expected, read, tmp_path):
         if "columns" in facts:
             times = facts["columns"][0]
             rate = (
-                (facts["rows"] - 1) / (times["last"] - times["min"]) * (1 + 999 * ("pico" in name))
+                (facts["rows"] - 1)
+                / (times["last"] - times["min"])
+                * (1000 if "pico" in name else 1)
             )
             assert scale["sample_rate"] == pytest.approx(rate, rel=1e-6)
         if "trigger_times" in facts:

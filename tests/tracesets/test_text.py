@@ -72,7 +72,8 @@ def test_exports_give_volts_and_the_rate(parse, name, saved):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
 def test_windows_encodings(parse, encoding):
-    text = "\ufeff" * (encoding != "cp1252") + EXPORTS["german"].replace("\n", "\r\n")
+    mark = "" if encoding == "cp1252" else "\ufeff"
+    text = mark + EXPORTS["german"].replace("\n", "\r\n")
     traces, samples = parse(text, encoding)
     assert samples == pytest.approx(VOLTS[:1], abs=1e-12)
     assert traces.attributes["sample_rate"] == 5e5

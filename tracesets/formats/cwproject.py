@@ -5,26 +5,37 @@ The chipwhisperer package unpickles a project's arrays, so it is not used.
 
 import configparser
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, Any
 from zipfile import ZipFile
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
-from ladderlab.tracesets.attributes import EMBEDDED, embedded_attributes
-from ladderlab.tracesets.formats.npy import NpyArray, members
+from ladderlab.tracesets.attributes import EMBEDDED, embedded_attributes, embedded_text
+from ladderlab.tracesets.disk import SCRATCH_SUFFIX, replacing
+from ladderlab.tracesets.export import Export
+from ladderlab.tracesets.formats.npy import NpyArray, members, write_array, write_traces
 from ladderlab.tracesets.formats.records import blaming
 from ladderlab.tracesets.join import joined
 from ladderlab.tracesets.limits import MAX_HEADER_BYTES, check_count
 from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.traceset import TraceSet, check_matrix, reader
 
-COLUMN_FILES = {"textin": "textin", "textout": "textout", "key": "keylist"}
+# A project's arrays, each with the columns that may fill it. It is read as the first of them.
+_ARRAYS = {
+    "textin": ("textin", "point", "plaintext", "INPUT"),
+    "textout": ("textout", "output", "ciphertext", "OUTPUT"),
+    "keylist": ("key", "secret", "KEY"),
+}
 _KIND = "a ChipWhisperer project"
+_Creator = Callable[[str], AbstractContextManager[IO[bytes]]]  # opens a file of the data folder
 
 
 class _Project:
@@ -110,7 +121,7 @@ def _segment(project: _Project, name: str) -> list[TraceSet]:
         raise InputError(f"{name} counts {count:,} traces, but {array} has {shape[0]:,}")
     columns: dict[str, Callable[[], NDArray[Any]]] = {
         column: project.array(f"{prefix}{file}.npy", count).whole
-        for column, file in COLUMN_FILES.items()
+        for file, (column, *_) in _ARRAYS.items()
         if project.has(f"{prefix}{file}.npy")
     }
     attributes: dict[str, Any] = {"provenance": {"header": config}}
@@ -127,3 +138,74 @@ def _with_ours(project: _Project, folder: str, traces: TraceSet) -> TraceSet:
     text, *names = map(str, project.array(f"{folder}/about.npy").whole().reshape(-1))
     columns = {name: project.array(f"{folder}/{i}.npy").whole for i, name in enumerate(names)}
     return replace(traces, columns=columns, attributes=embedded_attributes(project.path, text))
+
+
+def _write_project(export: Export, name: str, create: _Creator) -> str:
+    """Write a project's data folder, and return its .cwp file's text."""
+    traces, prefix = export.traces, "traces/0_"
+    names: list[str] = []
+    wanted = {column for columns in _ARRAYS.values() for column in columns}
+    kept: dict[str, NDArray[Any]] = {}
+    for column, values in export.columns():
+        with create(f"{EMBEDDED}/{len(names)}.npy") as file:
+            write_array(file, values)
+        names.append(column)
+        if column in wanted and values.shape[:1] == (traces.traces,):
+            kept[column] = values
+    with create(f"{EMBEDDED}/about.npy") as file:
+        write_array(file, [embedded_text(traces.attributes), *names])
+    for array, columns in _ARRAYS.items():
+        nothing = np.zeros((traces.traces, 0), np.uint8)
+        with create(f"{prefix}{array}.npy") as file:
+            write_array(file, next((kept[c] for c in columns if c in kept), nothing))
+    with create(f"{prefix}traces.npy") as file:
+        write_traces(export, file)
+    config = {
+        "format": "native",
+        "numTraces": traces.traces,
+        "numPoints": traces.samples,
+        "prefix": "0_",
+        "scopeSampleRate": traces.attributes.get("sample_rate") or 0,
+        "notes": "simulated" if traces.simulated else '""',
+    }
+    with create("traces/config_0_.cfg") as file:
+        file.write(_section("Trace Config", config).encode())
+    segment = {"tracefile0": f"{name}_data/traces/config_0_.cfg", "enabled0": True}
+    return _section("Trace Management", segment)
+
+
+def _section(title: str, values: Mapping[str, Any]) -> str:
+    return f"[{title}]\n" + "".join(f"{key} = {value}\n" for key, value in values.items())
+
+
+def _project_name(export: Export) -> str:
+    name = export.out.stem
+    if set(name) & set("#,\"'\\\n\r") or name != name.strip():
+        raise InputError(f"ChipWhisperer cannot open a project named {name!r}: choose another")
+    return name
+
+
+def write_cwp(export: Export, path: Path) -> None:
+    """The data folder gets its final name first: without the .cwp file there is no project."""
+    name = _project_name(export)
+    with TemporaryDirectory(SCRATCH_SUFFIX, f"{name}_", path.parent) as scratch:
+        data = Path(scratch, "data")
+
+        @contextmanager
+        def create(member: str) -> Iterator[IO[bytes]]:
+            (data / member).parent.mkdir(parents=True, exist_ok=True)
+            with replacing(data / member) as new, new.open("wb") as file:
+                yield file
+
+        path.write_text(_write_project(export, name, create), encoding="utf-8")
+        data.rename(path.with_name(f"{name}_data"))
+
+
+def write_zip(export: Export, path: Path) -> None:
+    name = _project_name(export)
+    with ZipFile(path, "w") as archive:
+
+        def create(member: str) -> IO[bytes]:
+            return archive.open(f"{name}_data/{member}", "w", force_zip64=True)
+
+        archive.writestr(f"{name}.cwp", _write_project(export, name, create))

@@ -1,4 +1,4 @@
-"""Reading NumPy's .npy and .npz files a batch at a time. Nothing is ever unpickled."""
+"""NumPy's .npy and .npz files, read and written a batch at a time. Nothing is ever unpickled."""
 
 import math
 import shutil
@@ -18,9 +18,10 @@ from numpy.typing import NDArray
 
 from ladderlab import InputError
 from ladderlab.tracesets.arrays import from_array, from_arrays
-from ladderlab.tracesets.attributes import EMBEDDED, embedded_attributes
+from ladderlab.tracesets.attributes import EMBEDDED, SCALE, embedded_attributes, embedded_text
 from ladderlab.tracesets.disk import check_room
-from ladderlab.tracesets.formats.records import Records, blaming, every, fill
+from ladderlab.tracesets.export import Export
+from ladderlab.tracesets.formats.records import Records, blaming, every, fill, gather
 from ladderlab.tracesets.limits import MAX_ARRAYS, check_count, check_fits
 from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.traceset import TraceSet, Unreadable
@@ -144,28 +145,6 @@ def _check_sum(path: Path, member: str, changed: int) -> None:
             pass
 
 
-def gather(
-    file: IO[bytes],
-    offset: int,
-    shape: tuple[int, int],
-    dtype: np.dtype[Any],
-    start: int,
-    stop: int,
-    rows: int,
-) -> Iterator[NDArray[Any]]:
-    """A stored matrix's columns, as rows. Mapping a band at a time keeps memory flat."""
-    samples, traces = shape
-    line_size = traces * dtype.itemsize
-    band = max(1, (1 << 26) // line_size)
-    for first in range(start, stop, rows):
-        batch = np.empty((min(rows, stop - first), samples), dtype)
-        for at in range(0, samples, band):
-            size = min(band, samples - at), traces
-            lines = np.memmap(file, dtype, "r", offset + at * line_size, size)
-            batch[:, at : at + band] = lines[:, first : first + len(batch)].T
-        yield batch
-
-
 def read_array(path: Path) -> NDArray[Any]:
     """All of a small .npy file."""
     return NpyArray(path).whole()
@@ -198,3 +177,34 @@ def from_npy_arrays(
     attributes = embedded_attributes(path, str(arrays[EMBEDDED].whole()))
     columns = {name: read for name, read in traces.columns.items() if name not in attributes}
     return replace(traces, attributes=attributes, columns=columns)
+
+
+def write_traces(export: Export, file: IO[bytes]) -> None:
+    """Write the samples as a .npy array, a batch at a time."""
+    traces = export.traces
+    descr = npy_format.dtype_to_descr(traces.dtype.newbyteorder("="))
+    header = {"descr": descr, "fortran_order": False, "shape": (traces.traces, traces.samples)}
+    npy_format.write_array_header_1_0(file, header)
+    for batch in export.batches():
+        file.write(batch.reshape(-1).view(np.uint8).data)
+
+
+def write_array(file: IO[bytes], values: Any) -> None:
+    npy_format.write_array(file, np.asarray(values), allow_pickle=False)
+
+
+def write_npz(export: Export, path: Path) -> None:
+    attributes = export.traces.attributes
+    names = *SCALE, "simulated"
+    facts = {name: attributes[name] for name in names if attributes.get(name) is not None}
+    facts[EMBEDDED] = embedded_text(attributes)
+    with ZipFile(path, "w") as archive:
+        with archive.open("traces.npy", "w", force_zip64=True) as file:
+            write_traces(export, file)
+        for pairs in export.columns(), facts.items():
+            for name, values in pairs:
+                name = name.replace("/", "_").replace("\\", "_")
+                while f"{name}.npy" in archive.namelist():
+                    name += "_"
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                    write_array(file, values)

@@ -99,6 +99,28 @@ class Records:
         return TraceSet(self.path, kind, count, self.width, self.dtype, read, columns, attributes)
 
 
+def gather(
+    file: IO[bytes],
+    offset: int,
+    shape: tuple[int, int],
+    dtype: np.dtype[Any],
+    start: int,
+    stop: int,
+    rows: int,
+) -> Iterator[NDArray[Any]]:
+    """A stored matrix's columns, as rows. Mapping a band at a time keeps memory flat."""
+    samples, traces = shape
+    line_size = traces * dtype.itemsize
+    band = max(1, (1 << 26) // line_size)
+    for first in range(start, stop, rows):
+        batch = np.empty((min(rows, stop - first), samples), dtype)
+        for at in range(0, samples, band):
+            size = min(band, samples - at), traces
+            lines = np.memmap(file, dtype, "r", offset + at * line_size, size)
+            batch[:, at : at + band] = lines[:, first : first + len(batch)].T
+        yield batch
+
+
 def every(first: int, stride: int, count: int) -> range:
     stride = max(stride, 1)
     return range(first, first + count * stride, stride)

@@ -6,13 +6,16 @@ The layout is the waveform template in appendix II of the X-Stream remote contro
 import math
 import struct
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
-from ladderlab.tracesets.formats.records import text_of
+from ladderlab.tracesets.formats.records import Records, check_holds, every, scaling, text_of
+from ladderlab.tracesets.reading import Reading
+from ladderlab.tracesets.traceset import TraceSet
 
 DESCRIPTOR_BYTES = 346
 TEMPLATES = ("LECROY_2_2", "LECROY_2_3")  # LECROY_1_0 has other offsets
@@ -125,3 +128,23 @@ def read_waveform(data: bytes | memoryview) -> Waveform:
         return Waveform(d, codes, np.zeros(d.segments))
     pairs = np.frombuffer(data, d.order + "f8", 2 * d.segments, d.times_at).astype(np.float64)
     return Waveform(d, codes, pairs[::2])
+
+
+def read_trc(path: Path, reading: Reading) -> TraceSet:
+    with path.open("rb") as file:
+        head = file.read(LONGEST_PREFIX + DESCRIPTOR_BYTES)
+    try:
+        d = read_descriptor(head)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    size = d.samples * d.dtype.itemsize
+    check_holds(path, d.codes_at + d.segments * size)
+    reading.pick(path, [d.channel])
+    header = {"instrument": d.instrument, "channel": d.channel, "unit": d.unit}
+    attributes = scaling(path, d.interval, d.gain, -d.offset, d.rails, bits=d.bits, **header)
+    times = np.array([[0.0, d.start]])
+    if d.times_at is not None and d.segments > 1 and size:
+        pairs = every(d.times_at, 16, d.segments)
+        times = Records(path, pairs, 2, np.dtype(d.order + "f8")).whole()
+    records = Records(path, every(d.codes_at, size, d.segments), d.samples, d.dtype)
+    return records.trace_set("lecroy", attributes, trigger_time=times[:, 0], start_time=times[:, 1])

@@ -11,8 +11,8 @@ import numpy as np
 
 from ladderlab import InputError
 from ladderlab.tracesets.arrays import TIME_NAME, is_axis, is_even
-from ladderlab.tracesets.groups import LABEL_NAME
 from ladderlab.tracesets.text.tables import Table, is_number
+from ladderlab.tracesets.traceset import LABEL_NAME
 
 MOST_CHANNELS = 8  # a table with more columns and no time has a trace in each row
 CHANNEL = re.compile(r"(c|ch|chan|channel|kanal|canal|voie) ?(\d|[a-h])\b", re.IGNORECASE)

@@ -138,13 +138,13 @@ class Table:
         grouped = re.fullmatch(rf"[-+]?[1-9][0-9]{{0,2}}(?:[{other}][0-9]{{3}})+", whole)
         if grouped and (mark or self.thousands):
             whole = whole.replace(other, "")
-        text = re.sub(f"[{_SPACERS}]", "", whole) + "." * len(mark) + fraction
+        text = re.sub(f"[{_SPACERS}]", "", whole) + (f".{fraction}" if mark else "")
         if is_number(cell) and other not in whole + fraction and self.decimal not in fraction:
             try:
                 return float(text)
             except ValueError:
                 pass
-        mark = f" with {self.decimal!r} as its decimal mark" * is_number(cell)
+        mark = f" with {self.decimal!r} as its decimal mark" if is_number(cell) else ""
         raise InputError(f"line {line:,} of {self.path} has {cell!r:.40}, which is no number{mark}")
 
     def values(self, lines: Lines, columns: Sequence[int]) -> NDArray[np.float64]:

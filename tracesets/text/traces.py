@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from ladderlab import InputError
 from ladderlab.tracesets.arrays import looks_turned
 from ladderlab.tracesets.disk import check_room, open_text
-from ladderlab.tracesets.formats.npy import gather
-from ladderlab.tracesets.formats.records import scaling
+from ladderlab.tracesets.formats.records import gather, scaling
 from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.text.headings import (
     CHANNEL,

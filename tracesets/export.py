@@ -1,0 +1,47 @@
+"""What a format's writer is given."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ladderlab import InputError
+from ladderlab.tracesets.traceset import TraceSet, Unreadable
+
+
+@dataclass(frozen=True)
+class Export:
+    """A trace set to write. `warnings` gathers what the format could not keep."""
+
+    traces: TraceSet
+    out: Path  # the final name; the writer fills a scratch file
+    advance: Callable[[int], None]
+    warnings: list[str]
+
+    def batches(self) -> Iterator[NDArray[Any]]:
+        done = 0
+        for batch in self.traces.batches():
+            yield batch
+            self.advance(done := done + len(batch))
+        if done != self.traces.traces:
+            raise InputError(f"{self.traces.path} changed while it was being read")
+
+    def columns(self) -> Iterator[tuple[str, NDArray[Any]]]:
+        """One at a time, with text as UTF-8 bytes."""
+        for name, read in self.traces.columns.items():
+            try:
+                values = read()
+            except Unreadable as error:
+                self.warnings.append(f"the column {name!r} is left out: {error}")
+                continue
+            if values.dtype.kind == "O" and all(isinstance(v, bytes) for v in values.flat):
+                values = values.astype("S")
+            elif values.dtype.kind == "U":
+                values = np.char.encode(values, "utf-8", "replace")
+            if values.dtype.kind in "biufcS" or (values.dtype.names and not values.dtype.hasobject):
+                yield name, values
+            else:
+                self.warnings.append(f"the column {name!r} is left out: it holds {values.dtype}")
