@@ -16,7 +16,7 @@ RNG = np.random.default_rng(1)
 CODES = RNG.integers(20, 240, (40, 25)).astype(np.uint8)
 GROUPS = RNG.permutation(40).astype(np.uint8) % 2
 POINTS = RNG.integers(0, 256, (40, 32), np.uint8)
-VERSION_1 = Path(__file__).parents[1] / "tracesets" / "version1.ets"
+VERSION_1 = Path(__file__).parents[1] / "tracesets" / "formats" / "version1.ets"
 
 
 @pytest.fixture
