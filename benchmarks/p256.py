@@ -120,17 +120,14 @@ def write_stand_ins(folder: Path, traces: int = 4) -> None:
 
 def load_sets(folder: Path) -> list[tuple[str, Runs, Runs | None]]:
     """Each set's name, its victim, and any runs with other scalars to profile on."""
-    return [
+    sets = [
         ("micro-ecc", micro_ecc(folder), None),
         ("FPGA", fpga(folder, "original_fixed_k"), None),
-        *(
-            (
-                f"FPGA, attempt {n}",
-                *(fpga(folder, f"attempt{n}_{k}_k") for k in ("fixed", "random")),
-            )
-            for n in (1, 3)
-        ),
     ]
+    for n in 1, 3:
+        fixed, random = (fpga(folder, f"attempt{n}_{kind}_k") for kind in ("fixed", "random"))
+        sets.append((f"FPGA, attempt {n}", fixed, random))
+    return sets
 
 
 def main() -> None:

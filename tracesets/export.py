@@ -1,4 +1,4 @@
-"""What a format's writer is given."""
+"""A trace set on its way to a file, as each format's writer receives it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Export:
             raise InputError(f"{self.traces.path} changed while it was being read")
 
     def columns(self) -> Iterator[tuple[str, NDArray[Any]]]:
-        """One at a time, with text as UTF-8 bytes."""
+        """Each column's name and values. Text becomes UTF-8 bytes."""
         for name, read in self.traces.columns.items():
             try:
                 values = read()

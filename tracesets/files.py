@@ -32,7 +32,7 @@ _ARRAYS = "[!.]*.npy"
 
 
 def _read_waveform(path: Path, reading: Reading) -> TraceSet:
-    """Three makers share two suffixes."""
+    """Tektronix, Keysight and Rigol share .wfm and .bin, so the first bytes decide."""
     with path.open("rb") as file:
         head = file.read(16)
     if tektronix.WFM_START.match(head):

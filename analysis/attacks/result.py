@@ -100,7 +100,7 @@ class Result:
     def summary(self) -> dict[str, Any]:
         """The object that `attack --json` prints."""
         guess, simulated = self.guess, self.facts.get("simulated")
-        unchecked = self.status == "unchecked"
+        unchecked = [_UNCHECKED] if self.status == "unchecked" else []
         found = {
             "secret": self.secret and self.secret.hex(),
             "bits": None if self.status == "failed" else self.bits,
@@ -123,7 +123,7 @@ class Result:
             "origin": "unknown" if simulated is None else "simulated" if simulated else "measured",
             "model": self.facts.get("model"),
             "preprocessing": list(self.view.preprocessing if self.view else ()),
-            "warnings": [*(self.view.warnings if self.view else ()), *[_UNCHECKED] * unchecked],
+            "warnings": [*(self.view.warnings if self.view else ()), *unchecked],
             "details": dict(guess.details),
         }
 

@@ -1,1 +1,1 @@
-"""A module for each file format, with its reader and any writer."""
+"""One module for each binary format, with its reader and any writer. `records` serves them all."""

@@ -39,7 +39,7 @@ _Creator = Callable[[str], AbstractContextManager[IO[bytes]]]  # opens a file of
 
 
 class _Project:
-    """A project's files by their relative names, wherever they lie."""
+    """A project's files by their relative names, in a folder or in a zip archive."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -105,11 +105,11 @@ def _read(project: _Project) -> TraceSet:
         raise InputError(f"{path} holds no traces")
     traces = replace(joined(path, len(segments), segments.__getitem__), path=path)
     folder = f"{names[0][:-4]}_data/{EMBEDDED}"
-    return _with_ours(project, folder, traces) if project.has(f"{folder}/about.npy") else traces
+    return _with_extras(project, folder, traces) if project.has(f"{folder}/about.npy") else traces
 
 
 def _segment(project: _Project, name: str) -> list[TraceSet]:
-    """One segment, or none if it is empty. Its arrays have more rows than `numTraces`."""
+    """The segment, or nothing if it is empty. Only its arrays' first `numTraces` rows count."""
     config = project.section(name, "Trace Config")
     if not (count := int(config["numtraces"])):
         return []
@@ -133,8 +133,8 @@ def _segment(project: _Project, name: str) -> list[TraceSet]:
     ]
 
 
-def _with_ours(project: _Project, folder: str, traces: TraceSet) -> TraceSet:
-    """An exported project keeps what has no place in it in a folder of ours."""
+def _with_extras(project: _Project, folder: str, traces: TraceSet) -> TraceSet:
+    """Add the columns and attributes that our export keeps in an extra folder of the project."""
     text, *names = map(str, project.array(f"{folder}/about.npy").whole().reshape(-1))
     columns = {name: project.array(f"{folder}/{i}.npy").whole for i, name in enumerate(names)}
     return replace(traces, columns=columns, attributes=embedded_attributes(project.path, text))

@@ -24,7 +24,7 @@ from ladderlab.tracesets.traceset import TraceSet
 
 @contextmanager
 def opened(path: Path) -> Iterator[Any]:
-    """The file for reading, with HDF5's complaints about it turned into ours."""
+    """Open the file for reading. HDF5's errors become `InputError`."""
     try:
         with h5py.File(path, "r") as file:
             yield file
@@ -35,7 +35,7 @@ def opened(path: Path) -> Iterator[Any]:
 
 
 def check_written(where: object, dataset: Any) -> None:
-    """HDF5 reads what was never written as zeros, so a few bytes can claim any size."""
+    """Refuse a dataset with unwritten parts. HDF5 would read them as zeros, however large."""
     if dataset.is_virtual or dataset.external or not dataset.size:
         return
     if dataset.chunks:
@@ -51,7 +51,7 @@ def check_written(where: object, dataset: Any) -> None:
 
 
 def _plain_offset(dataset: Any) -> int | None:
-    """Where a matrix lies in its file, if it does so exactly as NumPy would hold it."""
+    """A matrix's byte offset, or None unless it is stored exactly as NumPy would hold it."""
     usual = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
     if not usual or dataset.ndim != 2 or dataset.external or dataset.file.userblock_size:
         return None
@@ -61,13 +61,15 @@ def _plain_offset(dataset: Any) -> int | None:
 
 @dataclass(frozen=True)
 class Dataset:
+    """An HDF5 dataset as an `Array`. Each read opens the file again."""
+
     path: Path
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     field: str | None = None  # of a compound type
-    first: int | None = None  # the rows that count, in an unfinished file
-    by_column: bool = False  # MATLAB's, whose dimensions HDF5 lists in reverse
+    first: int | None = None  # in an unfinished file, how many rows are valid
+    by_column: bool = False  # true for MATLAB's arrays, whose shape HDF5 lists in reverse
 
     @classmethod
     def of(cls, dataset: Any, **more: Any) -> "Dataset":
@@ -88,9 +90,8 @@ class Dataset:
             at = _plain_offset(file[self.name])
         if at is not None and turned == self.by_column:  # h5py would let one thread read at a time
             offsets = every(at, self.shape[1] * self.dtype.itemsize, self.shape[0])
-            yield from Records(self.path, offsets, self.shape[1], self.dtype).span(
-                start, stop, rows
-            )
+            records = Records(self.path, offsets, self.shape[1], self.dtype)
+            yield from records.span(start, stop, rows)
             return
         with opened(self.path) as file:
             dataset = file[self.name]
@@ -113,7 +114,7 @@ class Dataset:
 
 
 def columns_beside(traces: Any, first: int | None = None) -> dict[str, Callable[[], NDArray[Any]]]:
-    """By name, the datasets beside the traces or under `metadata`, and the fields of records."""
+    """The columns: datasets beside the traces or under `metadata`, or its fields if it has any."""
     group = traces.parent
     beside = {name: item for name, item in group.items() if name != "finished" and item != traces}
     below = group["metadata"] if isinstance(group.get("metadata"), h5py.Group) else {}
@@ -152,7 +153,7 @@ def read_foreign(path: Path, file: Any, reading: Reading) -> TraceSet:
         file.visititems(visit)
     arrays = {name: Dataset.of(found[name]) for name in natsorted(found)}
     sets = [name.removesuffix("/traces") for name in arrays if name.endswith("/traces")]
-    if sets and "traces" not in found:  # as ASCAD's, each with its own metadata
+    if sets and "traces" not in found:  # several sets, each with its metadata, as in ASCAD
         chosen = f"{sets[reading.pick(path, sets)]}/traces"
         _check_lengths(path, found[chosen])
         traces = from_array(path, "hdf5", arrays[chosen], reading.layout)
@@ -163,7 +164,7 @@ def read_foreign(path: Path, file: Any, reading: Reading) -> TraceSet:
     dataset = found[chosen]
     check_written(arrays[chosen], dataset)
     columns = columns_beside(dataset)
-    if reading.channel is not None:  # the other channels are no columns
+    if reading.channel is not None:  # do not list the other channels as columns
         columns = {k: v for k, v in columns.items() if k in traces.columns or k not in arrays}
     items = (*file.attrs.items(), *dataset.parent.attrs.items(), *dataset.attrs.items())
     header = {str(key): plain(value) for key, value in items if np.size(value) <= 256}
@@ -177,12 +178,11 @@ def _check_lengths(path: Path, dataset: Any) -> None:
 
 
 def _scale(path: Path, header: dict[str, Any], dataset: Any) -> dict[str, Any]:
-    """From attributes that are named as ours are, or as Keysight's."""
+    """The sample rate and voltage scale, from attributes with our names or with Keysight's."""
     numbers = {key: value for key, value in header.items() if type(value) in (int, float)}
     if {"XInc", "YInc", "YOrg"} <= set(numbers):
-        coded = dataset.dtype.kind != "f"
-        gain, offset = (numbers["YInc"], numbers["YOrg"]) if coded else (1.0, 0.0)
-        return scaling(
-            path, numbers["XInc"], gain, offset - gain * coded * numbers.get("YReference", 0)
-        )
+        if dataset.dtype.kind == "f":  # already in volts
+            return scaling(path, numbers["XInc"])
+        offset = numbers["YOrg"] - numbers["YInc"] * numbers.get("YReference", 0)
+        return scaling(path, numbers["XInc"], numbers["YInc"], offset)
     return {key: numbers[key] for key in SCALE if key in numbers}

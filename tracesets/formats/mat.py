@@ -1,4 +1,4 @@
-"""MATLAB's .mat files. SciPy loads a variable whole, up to version 7; version 7.3 is HDF5."""
+"""MATLAB's .mat files. Up to version 7, SciPy loads each variable whole. Version 7.3 is HDF5."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -58,7 +58,7 @@ class _Variable:
             values = loadmat(self.path, variable_names=[self.name])[self.name]
             if values.dtype.kind not in "biuf" or values.shape != self.shape:
                 raise InputError(f"{self} holds values of type {values.dtype}, not real numbers")
-        return np.asarray(values, self.dtype)  # whole doubles are stored in a narrower type
+        return np.asarray(values, self.dtype)  # MATLAB stores integral doubles in a narrower type
 
 
 def _variables(path: Path) -> tuple[Mapping[str, Array], list[str]]:
@@ -103,7 +103,7 @@ def read_mat(path: Path, reading: Reading) -> TraceSet:
 
 
 def _by_trace(read: Any, count: int) -> NDArray[Any]:
-    """MATLAB has no vectors, and a column may lie either way."""
+    """A column with one row for each trace. MATLAB stores it as a matrix, perhaps transposed."""
     values: NDArray[Any] = read()
     if values.ndim == 2 and len(values) != count == values.shape[1]:
         values = values.T

@@ -36,7 +36,7 @@ class NpyArray:
 
     path: Path
     member: str | None = None
-    used: int | None = None  # the rows that count, where more were allocated
+    used: int | None = None  # how many rows are valid, if more were allocated
 
     def __str__(self) -> str:
         if self.member is None:
@@ -91,7 +91,7 @@ class NpyArray:
             return values if self.used is None else values[: self.used]
 
     def _plain_offset(self) -> int | None:
-        """Where the array's header lies in the file, unless it is compressed."""
+        """The byte offset of the array's header in the file, or None if it is compressed."""
         if self.member is None:
             return 0
         with ZipFile(self.path) as archive, self.path.open("rb") as file:
@@ -109,8 +109,8 @@ class NpyArray:
             shape = shape if len(shape) > 1 else (1, *shape)
             lines, length = shape[::-1] if by_column else shape  # as they are stored
             size, plain = length * dtype.itemsize, self._plain_offset()
-            through = turned == by_column and stop - start == lines  # all of it, in its own order
-            # Of the threads or workers that share a member, the one with its end checks it all.
+            through = turned == by_column and stop - start == lines  # one pass in stored order
+            # If several readers share a zip member, the one that reads its last row checks its CRC.
             ends = stop == (self.used or shape[turned])
             if self.member and plain is not None and ends and not through:
                 _check_sum(self.path, self.member, self.path.stat().st_mtime_ns)
@@ -139,7 +139,7 @@ class NpyArray:
 
 @lru_cache(maxsize=256)
 def _check_sum(path: Path, member: str, changed: int) -> None:
-    """zipfile compares the CRC when it reaches a member's end, unless it was told to seek."""
+    """Read the member through, so that zipfile checks its CRC. `changed` is a key of the cache."""
     with ZipFile(path) as archive, archive.open(member) as stream:
         while stream.read(1 << 20):
             pass

@@ -1,4 +1,4 @@
-"""Traces that lie in a file as plain bytes, and what an oscilloscope says of them."""
+"""What the readers share: rows of plain bytes in a file, errors, and an oscilloscope's scale."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ _LONGEST_GAP = 1 << 14
 
 @contextmanager
 def blaming(where: object, kind: str) -> Iterator[None]:
-    """Around a library's parser, which may raise anything at a damaged file."""
+    """Turn whatever a library's parser raises at a damaged file into an `InputError`."""
     try:
         yield
     except (InputError, PermissionError):
@@ -56,7 +56,7 @@ class Records:
 
     @property
     def _stride(self) -> int:
-        """That of rows so close that what lies between is best read with them, or else 0."""
+        """Bytes from row to row, or 0 unless rows are even and close enough for one read."""
         stride = self.offsets.step if isinstance(self.offsets, range) else 0
         return stride if stride - self.width * self.dtype.itemsize <= _LONGEST_GAP else 0
 
@@ -90,7 +90,7 @@ class Records:
         return values
 
     def trace_set(self, kind: str, attributes: Mapping[str, Any], **held: ArrayLike) -> TraceSet:
-        """These rows as traces. `held` are columns, with a number for each trace or for all."""
+        """These rows as traces. `held` gives columns: a number for each trace, or one for all."""
         count = len(self.offsets)
         check_matrix(self.path, (count, self.width), self.dtype)
         check_holds(self.path, self.offsets[-1] + self.width * self.dtype.itemsize)
@@ -108,7 +108,7 @@ def gather(
     stop: int,
     rows: int,
 ) -> Iterator[NDArray[Any]]:
-    """A stored matrix's columns, as rows. Mapping a band at a time keeps memory flat."""
+    """Read a stored matrix's columns as rows. Only a band of it is mapped at a time."""
     samples, traces = shape
     line_size = traces * dtype.itemsize
     band = max(1, (1 << 26) // line_size)

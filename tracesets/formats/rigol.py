@@ -14,7 +14,7 @@ from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.traceset import Held, Seekable, TraceSet, check_matrix
 
 _GROWTH = 17  # for each byte, the library keeps a code, and a voltage and a time as float64
-_MODELS = ("B", "C", "E", "Z", "2", "4", "5", "6", "7", "8", "DHO")  # detect_model's for Rigol
+_MODELS = ("B", "C", "E", "Z", "2", "4", "5", "6", "7", "8", "DHO")  # of detect_model; Rigol's only
 
 
 def _load(path: Path, reading: Reading) -> tuple[Any, Any, NDArray[Any]]:
@@ -48,7 +48,7 @@ def read_rigol(path: Path, reading: Reading) -> TraceSet:
     attributes = scaling(path, float(channel.seconds_per_point), gain, offset, **header)
 
     def span(start: int, stop: int, rows: int) -> Iterator[NDArray[Any]]:
-        yield _load(path, reading)[2]  # again, lest a folder of them be held in memory
+        yield _load(path, reading)[2]  # loaded again, so that a folder is never all in memory
 
     columns = {"start_time": Held.of(channel.times[0], 1)}
     return TraceSet(

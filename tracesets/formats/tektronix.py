@@ -34,7 +34,7 @@ _PREAMBLE_BYTES = 1 << 16
 
 
 def _rails(dtype: np.dtype[Any]) -> tuple[int, int] | None:
-    """The converter may have 8 bits, whatever the codes' width."""
+    """The clipping levels of an 8-bit converter, which may lie behind 16-bit codes too."""
     if dtype.kind != "i" or dtype.itemsize > 2:
         return None
     top = 127 * 256 ** (dtype.itemsize - 1)
@@ -74,7 +74,7 @@ def read_wfm(path: Path, reading: Reading) -> TraceSet:
     check_holds(path, codes_at + frames * stride)
     with path.open("rb") as file:
         file.seek(codes_at + frames * stride)
-        if b"IQ_" in file.read(1 << 20):  # only the keys after the samples tell
+        if b"IQ_" in file.read(1 << 20):  # only the metadata after the samples marks IQ data
             raise InputError(f"{path} holds interleaved I and Q, not a trace")
 
     def table(at: int, fields: list[tuple[str, str]]) -> NDArray[Any]:
@@ -128,7 +128,7 @@ def _preamble(path: Path, at: int) -> tuple[dict[str, str], int, int] | None:
 
 
 def read_isf(path: Path, reading: Reading) -> TraceSet:
-    """Each curve of samples is a channel. Envelopes are passed over."""
+    """Each curve of samples is a channel. Envelopes are skipped."""
     curves: list[tuple[dict[str, str], int, int]] = []
     at = 0
     while len(curves) < 64 and (found := _preamble(path, at)):
@@ -138,7 +138,7 @@ def read_isf(path: Path, reading: Reading) -> TraceSet:
         raise InputError(f"{path} is cut off, damaged or not an ISF file: it has no binary CURVE")
 
     def field(fields: dict[str, str], short: str, default: str | None = None) -> str:
-        """A key may be spelt in full or cut short."""
+        """The value of the key that starts with `short`: ISF keys may be abbreviated."""
         values = [value for key, value in fields.items() if key.startswith(short)]
         if not values and default is None:
             raise InputError(f"{path} lacks {short} in its preamble")

@@ -132,7 +132,7 @@ def _attributes(path: Path, header: dict[str, Any]) -> dict[str, Any]:
         header.setdefault(name, value[0] if len(value) == 1 else value)
 
     def scale(tag: str, parameter: str) -> float | None:
-        """None also for 1, which writers put where they know nothing."""
+        """An axis's scale, or None. Writers put 1 for an unknown scale, so that is None too."""
         value = header.get(tag, header.get(parameter))
         return value if isinstance(value, float) and value not in (0, 1) else None
 
@@ -188,6 +188,7 @@ def write_trs(export: Export, path: Path) -> None:
 
 
 def _rounding(source: Path, batch: NDArray[Any], samples: NDArray[Any]) -> float:
+    """The largest error from storing `batch` as `samples`. A large one is refused."""
     finite = np.isfinite(batch)
     if np.array_equal(batch[finite], samples[finite]):
         return 0.0
@@ -238,7 +239,7 @@ def _description(traces: TraceSet, warnings: list[str]) -> dict[Any, Any]:
         warnings.append("the campaign and the provenance are left out: they are over 32 kB")
         steps = (attributes.pop("provenance", None) or {}).get("preprocessing", ())
         attributes.pop("campaign", None)
-        if steps:  # these qualify a verdict
+        if steps:  # a verdict on this file must know how it was preprocessed
             keys = "step", "split", "start", "stop", "of", "cuts_idle_gap"
             kept = [{key: step[key] for key in keys if key in step} for step in steps]
             attributes["provenance"] = {"preprocessing": kept}

@@ -24,7 +24,7 @@ LONGEST_PREFIX = 64  # an echoed query and a block header
 
 @dataclass(frozen=True)
 class Descriptor:
-    """volts = code × gain − offset."""
+    """A waveform's header. volts = code × gain − offset."""
 
     instrument: str
     channel: str
@@ -38,7 +38,7 @@ class Descriptor:
     interval: float
     start: float  # seconds from the first trigger to its first sample
     screen_start: float  # the same for the screen's left edge, so without the sampling phase
-    segments: int  # acquired, which is fewer than were asked for if a sequence was stopped
+    segments: int  # as acquired: a stopped sequence has fewer than were asked for
     samples: int  # in each segment
     stamp: tuple[int, int, int, int, int, float]  # the first trigger's year to second
     times_at: int | None  # byte offsets in the data that was parsed
@@ -92,7 +92,7 @@ def read_descriptor(data: bytes | memoryview) -> Descriptor:
     if second_array:
         raise InputError("this LeCroy waveform has two arrays, as an envelope or a spectrum does")
     rails = None if words else (-128, 127)
-    # Where a wider converter saturates is not stated, so the screen's edges stand for it.
+    # The header does not say where 16-bit codes clip, so the screen's edges serve as the rails.
     if words and -(2**15) <= bottom < top - 2 < 2**15 - 2:
         rails = math.ceil(bottom), math.floor(top)
     return Descriptor(

@@ -1,1 +1,1 @@
-"""Traces and labels in tables of text."""
+"""Text files: `tables` parses, `headings` names columns, `traces` and `sidefile` (labels) read."""

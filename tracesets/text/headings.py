@@ -19,8 +19,8 @@ CHANNEL = re.compile(r"(c|ch|chan|channel|kanal|canal|voie) ?(\d|[a-h])\b", re.I
 TIME = re.compile(rf"(?:{TIME_NAME})(?![^\W_])(?!_?\d)", re.IGNORECASE)
 
 _INDEX = re.compile(r"(x|n|index|sample|sequence)\b", re.IGNORECASE)
-_MOST_INPUT_BYTES = 64  # of a key or a text that is spread over columns
-# The only prefix outside ASCII is µ, so that is what a byte of another code page stood for.
+_MOST_INPUT_BYTES = 64  # the longest key or plaintext that is spread over columns
+# U+FFFD marks a byte that was not UTF-8. It is taken for µ, the usual prefix outside ASCII.
 _PREFIXES = {
     **dict.fromkeys(("m", "milli", "м"), 1e-3),
     **dict.fromkeys(("u", "µ", "μ", "\ufffd", "micro", "mikro", "мк"), 1e-6),
@@ -37,13 +37,13 @@ _LOST_UNIT = re.compile(r"[(\[]\ufffd{2,4}\w?[)\]]$")
 
 
 def unit_factor(title: str) -> float | None:
-    """To volts, amperes or seconds, if the title ends in a unit."""
+    """The factor to volts, amperes or seconds, or None unless the title ends in a unit."""
     found = _UNIT_LAST.search(title[-40:])
     return _PREFIXES.get(found[1].lower()) if found else None
 
 
 def sample_factor(table: Table, title: str) -> float | None:
-    """The same for samples, which must not pass as volts if their unit cannot be read."""
+    """`unit_factor` for samples. An unreadable unit is refused, not taken for volts."""
     if _LOST_UNIT.search(title):
         raise InputError(
             f"the unit in {title!r:.60} of {table.path} is not UTF-8 text: save it as UTF-8"
@@ -54,7 +54,7 @@ def sample_factor(table: Table, title: str) -> float | None:
 def column_titles(table: Table) -> list[str]:
     """Each column's name and unit, from the one or two rows above the numbers."""
     columns = table.numeric[1:] or table.numeric
-    rows = [row for row in table.header if "".join(row).strip("-=_")][-2:]  # no rules
+    rows = [row for row in table.header if "".join(row).strip("-=_")][-2:]  # without ruled lines
     rows = [[unicodedata.normalize("NFKC", cell) for cell in row] for row in rows]
     rows = [[], [], *rows][-2:]
     if table.delimiter == " " and len(rows[1]) > table.cells:  # as in "Time (ms) Channel A (V)"
@@ -95,7 +95,7 @@ def read_settings(table: Table) -> dict[str, str]:
 
 
 def setting(settings: dict[str, str], *keys: str) -> float | None:
-    """Siglent puts the channel before a value, as in "Analog:14000"."""
+    """The first number under these keys. Siglent writes a prefix, as in "Analog:14000"."""
     for key in keys:
         text = settings.get(key, "").rpartition(":")[2].strip()
         if re.fullmatch(r"[-+]?[0-9]+([.,][0-9]*)?([eE][-+]?[0-9]{1,2})?", text):
@@ -104,7 +104,7 @@ def setting(settings: dict[str, str], *keys: str) -> float | None:
 
 
 def find_axes(table: Table, titles: Sequence[str]) -> list[int]:
-    """The columns that count the rows or give their times. The best clock comes first."""
+    """The columns that count the rows or give their times. The likeliest time comes first."""
     narrow = len(table.numeric) <= 2 * MOST_CHANNELS
     named = [
         column
@@ -120,7 +120,7 @@ def find_axes(table: Table, titles: Sequence[str]) -> list[int]:
         values = table.probed(column)
         clock = bool((values != np.floor(values)).any())
         indexed = not clock and column == table.numeric[0]
-        if (indexed or not (named or rising) or (clock and not named)) and _runs(
+        if (indexed or not (named or rising) or (clock and not named)) and _is_axis_column(
             table, column, titles[column]
         ):
             if left > 1 or (len(table.numeric) == 1 and values[0] <= 0):
@@ -129,13 +129,13 @@ def find_axes(table: Table, titles: Sequence[str]) -> list[int]:
             if clock:
                 break
     axes = named + rising
-    if axes and narrow and len(set(times := table.probed(axes[0]))) > 3:  # one for each channel
+    if axes and narrow and len(set(times := table.probed(axes[0]))) > 3:  # times may repeat
         axes += [i for i in rest if i not in axes and np.array_equal(table.probed(i), times)]
     return axes
 
 
-def _runs(table: Table, column: int, title: str) -> bool:
-    """A time that runs backwards is still no sample, and a few rows need a title to count."""
+def _is_axis_column(table: Table, column: int, title: str) -> bool:
+    """Whether a column rises or falls like a time or an index. A short one needs a title."""
     values = table.probed(column)
     counted = _INDEX.match(title) and np.array_equal(values, np.arange(len(values)))
     if counted or is_even(values) or is_even(-values):
@@ -145,7 +145,7 @@ def _runs(table: Table, column: int, title: str) -> bool:
     if len(values) < 16 or not (steady or is_axis(values) or is_axis(-values)):
         return False
     rises = falls = 0
-    with suppress(InputError):  # a cell that is no number is refused if its column is read
+    with suppress(InputError):  # a bad cell is refused later, if its column is read
         for piece in chain([values], table.column(column)):
             rises += int(np.count_nonzero(piece[1:] > piece[:-1]))
             falls += int(np.count_nonzero(piece[1:] < piece[:-1]))

@@ -1,4 +1,4 @@
-"""A text of labels or inputs beside the traces, and which trace each of its rows belongs to."""
+"""Text files of labels or inputs that come with traces, and matching their rows to the traces."""
 
 import os
 import re
@@ -24,7 +24,7 @@ _TRACE_NUMBER = re.compile(
 
 
 def hex_rows(texts: Sequence[str]) -> NDArray[np.uint8] | None:
-    """Rows of bytes, if all the texts spell equally many."""
+    """The texts as rows of bytes, or None unless all are hexadecimal and equally long."""
     found = [match[1] for match in map(_HEX.fullmatch, texts) if match]
     if len(found) < len(texts) or len(set(map(len, found))) != 1:
         return None
@@ -32,7 +32,7 @@ def hex_rows(texts: Sequence[str]) -> NDArray[np.uint8] | None:
 
 
 def read_side_text(path: Path, traces: TraceSet) -> NDArray[Any]:
-    """A label or a hexadecimal input on each line, perhaps under a heading and beside others."""
+    """Each trace's label or hexadecimal input. The file may have a heading and other columns."""
     lines = [line for block in blocks(path) for line in block if not is_comment(line[1])]
     if not lines:
         raise InputError(f"{path} is empty")
@@ -45,7 +45,7 @@ def read_side_text(path: Path, traces: TraceSet) -> NDArray[Any]:
     width, later = len(rows[-1]), rows[len(rows) // 2 :]
     for kind in _LABEL, _HEX:
         found = [i for i in range(width) if _mostly(kind, later, i)]
-        if len(found) > 1:  # one that never changes is no class
+        if len(found) > 1:  # a constant column cannot hold the classes
             found = [i for i in found if len({row[i] for row in later if len(row) > i}) > 1]
         if found:
             break
@@ -59,7 +59,7 @@ def read_side_text(path: Path, traces: TraceSet) -> NDArray[Any]:
         index
         for index, row in enumerate(rows)
         if len(row) == width and (kind.fullmatch(row[column]) or any(map(str.isdecimal, row)))
-        if row[0] or index  # pandas heads its index with nothing, a column with 0
+        if row[0] or index  # skip the heading ",0" that pandas writes
     )
     first = next(starts, 0)
     titles, rows = rows[first - 1] if first and len(rows[first - 1]) == width else [], rows[first:]
@@ -86,7 +86,7 @@ def _label(cell: str) -> int:
 
 
 def _by_name(path: Path, others: Mapping[int, list[str]], traces: TraceSet) -> list[int] | None:
-    """Each trace's row, if a column names their files."""
+    """Each trace's row, if a column holds the names of the traces' files."""
     if not others or "file" not in traces.columns:
         return None
     if (held := traces.columns["file"]()).ndim != 1 or held.dtype.kind not in "SU":
@@ -105,10 +105,10 @@ def _by_name(path: Path, others: Mapping[int, list[str]], traces: TraceSet) -> l
 
 
 def _by_number(path: Path, others: Mapping[int, list[str]], titles: list[str]) -> list[int] | None:
-    """Each trace's row, if a column is titled as their numbers.
+    """Each trace's row, if a column's title says that it holds trace numbers.
 
-    Any other count out of order is refused. It may be of a table that was sorted after the capture,
-    or of a plan that was shuffled before it, and the wrong guess would hide every leak.
+    Any other column that counts out of order is refused. The table may have been sorted after the
+    capture, or shuffled before it as a plan. A wrong guess would hide every leak.
     """
     doubtful = None
     for column, cells in others.items():

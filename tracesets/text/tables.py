@@ -28,7 +28,7 @@ _NUMBER = re.compile(
     r"(?:e[-+−]?[0-9]+)?|inf(?:inity)?|∞|nan)",
     re.IGNORECASE,
 )
-_GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}([.,])[0-9]{3}")  # or three decimals
+_GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}([.,])[0-9]{3}")  # 1,234: thousands or decimals
 _OVER_RANGE = 9.9e37  # SCPI's infinity; its "not a number" is 9.91e37
 
 
@@ -51,12 +51,12 @@ class Lines:
 
 
 def is_comment(text: str) -> bool:
-    """A spreadsheet's error, such as #DIV/0!, is none."""
+    """Whether a line starts with #, and not with a spreadsheet's error such as #DIV/0!."""
     return text.startswith("#") and not re.match(r"#(N/?[AV]\b|[A-Z/0]+[!?])", text)
 
 
 def blocks(path: Path, size: int = _BLOCK_CHARACTERS) -> Iterator[Lines]:
-    """The lines that hold anything, some at a time."""
+    """The file's non-empty lines, in blocks of about `size` characters."""
     number = 1
     with open_text(path) as file:
         while text := file.read(min(size, _BLOCK_CHARACTERS)):
@@ -106,13 +106,13 @@ class Table:
     path: Path
     delimiter: str
     decimal: str
-    thousands: bool  # whether the other mark is known to part the thousands
+    thousands: bool  # whether the other mark is known to separate thousands
     header: list[list[str]]  # the rows above the numbers
     first_line: int
-    probe: list[tuple[int, list[str]]]  # the first rows of numbers, each after its line's number
+    probe: list[tuple[int, list[str]]]  # the first rows of numbers, each with its line number
     numeric: tuple[int, ...]  # the columns that hold numbers
-    cells: int  # in a row
-    filled: int  # the same, without those that are empty at its end
+    cells: int  # how many a row has
+    filled: int  # the same, not counting empty cells at the row's end
 
     def rows(self) -> Iterator[Lines]:
         for block in blocks(self.path):
@@ -129,7 +129,7 @@ class Table:
         return cells + [""] * (self.cells - len(cells))
 
     def number(self, cell: str, line: int) -> float:
-        """An empty cell is NaN."""
+        """A cell's value. An empty cell gives NaN."""
         if not cell:
             return np.nan
         other = "." if self.decimal == "," else ","
@@ -148,7 +148,7 @@ class Table:
         raise InputError(f"line {line:,} of {self.path} has {cell!r:.40}, which is no number{mark}")
 
     def values(self, lines: Lines, columns: Sequence[int]) -> NDArray[np.float64]:
-        """Lines × columns. Over-range marks become infinite, so no verdict passes over them."""
+        """Lines × columns. Over-range marks become infinite, so that a verdict notices them."""
         values = self._plain_values(lines.texts, columns)
         if values is None:
             values = np.empty((len(lines), len(columns)))
@@ -172,7 +172,7 @@ class Table:
         return (self.values(lines, [column])[:, 0] for lines in self.rows())
 
     def _plain_values(self, texts: list[str], columns: Sequence[int]) -> NDArray[np.float64] | None:
-        """The fast way, for lines with nothing odd in them."""
+        """Parse with NumPy, which is fast. None if the lines need parsing cell by cell."""
         spaced = self.delimiter == " "
         if spaced:
             even = set(map(len, map(str.split, texts))) == {self.cells}
@@ -221,7 +221,7 @@ def read_table(path: Path, decimal: str | None) -> Table:
 
 
 def _probe(path: Path) -> list[Line]:
-    """Of a run of comments, such as LeCroy's list of segments, only the last few are kept."""
+    """The file's first lines. Long runs of comments, such as LeCroy's segment list, are cut."""
     lines: list[Line] = []
     count = size = comments = 0
     for block in blocks(path, 1 << 14):
@@ -240,7 +240,7 @@ def _probe(path: Path) -> list[Line]:
 
 
 def _delimiter(path: Path, texts: Sequence[str], decimal: str | None) -> str:
-    """The one that leaves the greatest share of numbers. A single column gets ";"."""
+    """The delimiter that gives the greatest share of numeric cells. A single column gets ";"."""
     tail = [text[:4096].strip(" ") for text in texts[-5:]]
 
     def share(delimiter: str) -> float:
@@ -273,7 +273,7 @@ def _delimiter(path: Path, texts: Sequence[str], decimal: str | None) -> str:
 
 
 def _first_row(rows: Sequence[list[str]], numeric: Sequence[int]) -> int:
-    """A damaged row must count as a row, so that it is refused and not dropped with the header."""
+    """The index of the first row of data. A damaged row counts, so that it is refused later."""
 
     def numbers(index: int, columns: Sequence[int]) -> bool:
         return index < len(rows) and all(
@@ -314,7 +314,7 @@ def _first_row(rows: Sequence[list[str]], numeric: Sequence[int]) -> int:
 def _decimal_mark(
     path: Path, delimiter: str, columns: int, cells: Sequence[str], stated: str | None
 ) -> tuple[str, bool]:
-    """The mark, and whether the other is known to part the thousands."""
+    """The decimal mark, and whether the other mark is known to separate thousands."""
     if stated is not None:
         return stated, True
     if delimiter == "," and "," not in "".join(cells):
@@ -331,8 +331,8 @@ def _decimal_mark(
             votes[last] += 1
     if votes or not marked:
         return (votes.most_common(1)[0][0] if votes else "."), thousands
-    # All could be thousands. They are decimals if the delimiter goes with that mark, and no
-    # value is a bare three digits, as those just under a thousand would be.
+    # Every mark could separate thousands. It is taken as decimal if it is usual with this
+    # delimiter, and if no value has just three digits, as a value below 1,000 would have.
     mark = "." if "." in marked[0] else ","
     usual = mark == ("," if delimiter == ";" and columns > 1 else ".")
     bare = any(re.fullmatch(r"[-+]?\d{3}", cell) for cell in cells)
@@ -347,10 +347,10 @@ def _decimal_mark(
 def _check_not_split(
     path: Path, header: Sequence[list[str]], probe: Sequence[tuple[int, list[str]]], pointed: bool
 ) -> None:
-    """Refuse commas that part the columns, and mark the decimals or the thousands too."""
+    """Refuse a table whose commas separate the columns and also occur within numbers."""
     titles = _filled(header[-1]) if header and not any(map(is_number, header[-1])) else 0
     for number, row in probe:
-        if pointed:  # a thousand's comma leaves three digits beyond the titles
+        if pointed:  # a thousands separator leaves an extra cell of three digits
             odd = 1 < titles < len(row) and bool(re.fullmatch(r"\d{3}(\.\d*)?", row[titles]))
         else:
             padded = any(re.fullmatch(r"0\d+(e\S+)?", cell, re.I) for cell in row[1:256])

@@ -59,11 +59,11 @@ def _survey(table: Table, wanted: int) -> tuple[int, Line]:
         if count <= wanted < count + len(block):
             found = block.at(wanted - count)
         count, last = count + len(block), block.at(-1)
-    # Where all values have one format, a shorter one at the very end was cut.
+    # If all values have one format, a shorter last value means that the file was cut off.
     cell = table.split(last)[table.filled - 1]
     cells = ["".join(row[table.cells - 1 :]) for number, row in table.probe if number != last[0]]
     forms = set(map(form, cells))
-    # A writer that drops trailing zeros has no one format, though a few rows may look so.
+    # Some writers drop trailing zeros. Only a trailing zero or an exponent proves a fixed format.
     fixed = len(forms) == 1 and any(re.search(r"0$|[eE]", each) for each in cells)
     if fixed and count > 8 and len(form(cell)) < len(forms.pop()) and not _is_ended(table.path):
         raise InputError(f"{table.path} is cut off within its last number, {cell!r:.40}")
@@ -112,7 +112,7 @@ def read_text(path: Path, reading: Reading) -> TraceSet:
 
 
 def _numbers_traces(table: Table, axis: int, columns: Sequence[int]) -> bool:
-    """pandas puts an index before a table, whichever way its traces lie."""
+    """Whether an index column, such as pandas writes, counts traces and not samples."""
     counting = bool((np.diff(table.probed(axis)) == 1).all())
     return counting and looks_turned(table.values(next(table.rows()), columns[:256]).T)
 
@@ -142,7 +142,7 @@ class _Columns:
             raise InputError(f"{self.table.path} changed while it was being read")
 
     def _check_steps(self, steps: NDArray[np.float64], row: int, lines: Lines) -> None:
-        """A lost or repeated row would shift all later samples. Rounded times vary throughout."""
+        """Refuse a jump in time that rounding cannot explain: it would shift all later samples."""
         within = (row + np.arange(len(steps))) % self.samples != 0
         if not (within := within & np.isfinite(steps)).any():
             return
@@ -160,7 +160,7 @@ class _Columns:
             )
 
     def _resolution(self, lines: Lines) -> float:
-        """The last digit's worth in these times. A spreadsheet saves only the digits it shows."""
+        """The place value of these times' last digit. A spreadsheet saves only what it shows."""
         assert self.axis is not None
         cells = [self.table.split(line)[self.axis].lower() for line in lines]
         digits = max(len(re.sub(r"e.*|\D", "", cell).lstrip("0")) for cell in cells)
@@ -228,16 +228,16 @@ def _by_columns(
 def _by_rows(
     table: Table, titles: Sequence[str], columns: Sequence[int], reading: Reading, guessed: bool
 ) -> TraceSet:
-    """The columns that are not the channel's describe the traces."""
+    """One trace in each row. Columns that belong to no channel become the set's metadata."""
     if not (columns := [i for i in columns if not is_label(titles[i])]):
         raise InputError(f"{table.path} holds labels, but no samples")
     channels = channels_in_rows(table, titles, columns)
     columns = list(channels.values())[reading.pick(table.path, list(channels))]
     sampled = {i for channel in channels.values() for i in channel}
-    for end in 0, -1:  # an untitled column of labels is no sample
+    for end in 0, -1:  # an untitled first or last column of 0 and 1 holds labels
         if len(columns) > 2 and len(table.probe) >= 4 and not titles[columns[end]]:
             outer, inner = (set(table.probed(columns[i])) for i in (end, 3 * end + 1))
-            if outer < {0, 1} and not inner <= {0, 1}:  # the classes may follow each other
+            if outer < {0, 1} and not inner <= {0, 1}:  # one class may come first: read all rows
                 outer = set(np.unique(np.concatenate(list(table.column(columns[end])))))
             if outer == {0, 1} and not inner <= outer:
                 sampled.remove(columns.pop(end))

@@ -1,4 +1,9 @@
-"""What the attacks on the conditional swap share: steps as rows, and the choice of a reading."""
+"""What the attacks on the conditional swap share.
+
+`Layout` cuts a trace into ladder steps, and `align` lines them up. `splits` finds ways to divide
+the steps into two clusters, with the statistics in `model`. `readings` interprets each split as
+swaps or scalar bits, and `choose` picks one reading as the guess.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,7 +35,7 @@ class Layout:
     steps: int
     samples: int  # of each step
     starts: NDArray[np.intp] | None = None  # None if rows are steps
-    in_swap: NDArray[np.bool_] | None = None  # a step's samples, where the map names operations
+    in_swap: NDArray[np.bool_] | None = None  # which samples of a step the map marks as the swap
 
     @classmethod
     def of(cls, view: View) -> "Layout":
@@ -79,17 +84,17 @@ class Layout:
 
     def _cut(self, limit: int | None) -> Iterator[Steps]:
         if self.starts is None:
-            yield _single(np.concatenate(list(self.view.batches(limit))))
+            yield _float32(np.concatenate(list(self.view.batches(limit))))
             return
         for batch in self.view.batches(limit):
             for trace in batch:
                 if (missing := self.starts[-1] + self.samples - len(trace)) > 0:
                     trace = np.pad(trace, (0, missing), "edge")
                 windows = np.lib.stride_tricks.sliding_window_view(trace, self.samples)
-                yield _single(windows[self.starts])
+                yield _float32(windows[self.starts])
 
     def describe(self, points: NDArray[np.intp]) -> list[dict[str, Any]]:
-        """The first few of a step's samples, with what the map knows of them."""
+        """The first few of these samples of a step, each with its place in the sample map."""
         places = []
         for point in points[:_LISTED_POINTS].tolist():
             known: dict[str, Any] = {}
@@ -101,13 +106,13 @@ class Layout:
         return places
 
 
-def _single(steps: NDArray[Any]) -> Steps:
+def _float32(steps: NDArray[Any]) -> Steps:
     with np.errstate(over="ignore"):
         return steps.astype(np.float32)
 
 
 def is_masked(view: View) -> bool | None:
-    """None where the file does not state its design."""
+    """Whether the target uses `masked-swap`, or None if the file does not say."""
     return "masked-swap" in view.protection if "protection" in view.facts else None
 
 
@@ -122,7 +127,7 @@ def guess_from(
     details: Mapping[str, Any],
 ) -> Guess:
     if layout.view.gateware and layout.starts is not None and layout.first_step == 0:
-        # The ladder's first step swaps the identity, and no step before it fills the pipeline.
+        # Trust the first step little: it swaps the identity, and starts with an empty pipeline.
         posterior = np.r_[posterior[:1].clip(0.4, 0.6), posterior[1:]]
     return Guess(
         kind,
@@ -144,7 +149,7 @@ def choose(
 ) -> Guess:
     """The reading that gives the public key or, if none does, the first believable one.
 
-    Each search is made only if those before it leave a doubt.
+    `searches` is lazy: a later search runs only if the earlier ones settle nothing.
     """
 
     def guess(reading: SwapReading, readings: Sequence[SwapReading], failure: str | None) -> Guess:

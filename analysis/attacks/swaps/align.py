@@ -1,6 +1,6 @@
 """Aligning the steps of one run with one another, if they turn out to need it.
 
-Preprocessing aligns each step with the same step of other traces, which one trace does not have.
+Preprocessing aligns each step with the same step of other traces, so it cannot help a single trace.
 """
 
 from itertools import pairwise
@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from ladderlab.analysis.attacks.swaps.model import Steps
 from ladderlab.analysis.preprocessing import matching
 
-_PIECE = 512  # samples that move together, at least; the clock may drift between pieces
+_PIECE = 512  # the fewest samples that shift together; the clock may drift between pieces
 _MOST_PIECES = 64
 _REACH = 64
-_PAYS = 0.05  # the share of the variance that shifts must remove, beyond what they do in noise
+_LEAST_GAIN = 0.05  # the share of variance that shifts must remove, beyond what they do in noise
 _ROUNDS = 3
 
 
@@ -28,32 +28,33 @@ def aligned(steps: Steps, like: Steps | None = None) -> Steps:
     pieces = [slice(*pair) for pair in pairwise(bounds.astype(int).tolist())]
     last = np.zeros(count, np.intp)
     probes = pieces[:: max(1, (len(pieces) - 1) // 2)]
-    if all(_paying_shifts(steps, like, piece, last, reach) is None for piece in probes):
+    if all(_useful_shifts(steps, like, piece, last, reach) is None for piece in probes):
         return steps
     result = steps.copy()
     for piece in pieces:
-        if (shifts := _paying_shifts(steps, like, piece, last, reach)) is not None:
+        if (shifts := _useful_shifts(steps, like, piece, last, reach)) is not None:
             result[:, piece], last = _moved(steps, piece, shifts, like), shifts
     return result
 
 
-def _paying_shifts(
+def _useful_shifts(
     steps: Steps, like: Steps | None, piece: slice, near: NDArray[np.intp], reach: int
 ) -> NDArray[np.intp] | None:
+    """Each step's shift for this piece, or None if shifting removes too little variance."""
     pattern, length = None if like is None else like[piece], piece.stop - piece.start
     starts = _starts(steps, pattern, piece.start + near, length, reach)
     shifts: NDArray[np.intp] = starts - piece.start
-    # Two delays alone are a branch, and possibly the very leak that is sought.
+    # If nearly all steps have one of two delays, a branch causes them. That may be the leak.
     common = np.sort(np.unique(shifts, return_counts=True)[1])[-2:].sum()
     if not shifts.any() or (like is None and common >= 0.95 * len(steps)):
         return None
-    needed = (1 - _PAYS) * (2 * reach) ** (-4 / length)  # the best of many shifts gains by chance
+    needed = (1 - _LEAST_GAIN) * (2 * reach) ** (-4 / length)  # some shift gains by chance
     before, after = (_spread(x, pattern) for x in (steps[:, piece], _cut(steps, starts, length)))
     return shifts if after < needed * before else None
 
 
 def _moved(steps: Steps, piece: slice, shifts: NDArray[np.intp], like: Steps | None) -> Steps:
-    """What lies beyond a step's ends becomes the mean. Repeating the end would make clusters."""
+    """The shifted piece, padded with the mean. Padding with the edge would make false clusters."""
     moved = _cut(steps, piece.start + shifts, piece.stop - piece.start)
     places = shifts[:, None] + np.arange(piece.start, piece.stop)
     inside = (places >= 0) & (places < steps.shape[1])
@@ -67,7 +68,7 @@ def _cut(steps: Steps, starts: NDArray[np.intp], length: int) -> Steps:
 
 
 def _spread(piece: Steps, pattern: Steps | None) -> float:
-    """The variance about the pattern, whatever each step's level."""
+    """The mean variance about the pattern, ignoring each step's constant offset."""
     return float((piece - (piece.mean(axis=0) if pattern is None else pattern)).var(axis=1).mean())
 
 

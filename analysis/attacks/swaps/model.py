@@ -11,7 +11,7 @@ Steps = NDArray[np.float32]  # steps × samples
 Scores = NDArray[np.float64]
 Labels = NDArray[np.bool_]
 
-MOST_POINTS = 96  # of interest, for their means; half as many again may join to cancel noise
+MOST_POINTS = 96  # samples chosen for their means; up to half as many more cancel noise
 _RIDGES = np.logspace(-4, 1, 6)  # in units of the largest eigenvalue
 _STRAY = 0.005  # the share of steps that may fit neither class, as a ladder's first ones do
 _EM_ROUNDS = 12
@@ -99,7 +99,7 @@ def fit_classes(scores: Scores) -> tuple[Classes, float]:
 
 
 def valley(scores: Scores, model: Classes) -> float:
-    """By how many σ fewer steps lie between the classes than at the smaller one.
+    """The depth, in σ, of the dip in the scores' histogram between the two classes.
 
     No distribution with one mode, however skewed or heavy its tails, has such a valley.
     """
@@ -137,7 +137,7 @@ def significant_correlation(steps: int, samples: int, alpha: float) -> float:
 class Discriminant:
     points: NDArray[np.intp]  # the samples of interest
     weights: Scores
-    held_out: Scores  # each step's score, by the weights that the other steps give
+    held_out: Scores  # each step's score under weights fitted to the other steps
 
     def scores(self, steps: Steps) -> Scores:
         return np.asarray(steps[:, self.points] @ self.weights)
@@ -146,7 +146,8 @@ class Discriminant:
 def discriminant(steps: Steps, target: Scores | Labels) -> Discriminant:
     """Fisher's discriminant on standardized steps, as a ridge regression on chosen samples.
 
-    Samples join if they follow the target, or the error that is left: those cancel noise.
+    It first takes the samples that correlate with the target. It then adds those that correlate
+    with the remaining error, because they cancel noise.
     """
     y = target - target.mean()
     limit = significant_correlation(len(steps), steps.shape[1], alpha=0.5)

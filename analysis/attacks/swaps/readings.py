@@ -1,7 +1,7 @@
-"""What the splits of a trace's steps may mean, likeliest first.
+"""Readings: interpretations of a trace's splits as swaps or as scalar bits, likeliest first.
 
-A step has more two-valued things than its swap: carries, the loop's counter, branches, the scalar
-bit itself, and under `masked-swap` the two shares of the swap.
+The swap is not all that splits the steps in two. So do carries, the loop's counter, branches, the
+scalar bit itself, and under `masked-swap` the two shares of the swap.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,18 +18,18 @@ from ladderlab.analysis.attacks.swaps.splits import Split, agreement
 
 Kind = Literal["bits", "swaps"]
 
-_CONSIDERED = 6  # splits
+_CONSIDERED = 6  # how many splits are interpreted
 _LAGS = 32
-_START = 16  # steps; leading zeros keep the identity, with its zeros, in the ladder
-_TWINS = 0.9  # the likeness of two runs of one routine
-_KNOWN_TWINS = 0.6  # enough where the design says that there are two
+_START = 16  # in so many first steps, a scalar's leading zeros may keep a point at the identity
+_TWINS = 0.9  # the least `likeness` of two splits that come from one routine, run twice
+_KNOWN_TWINS = 0.6  # the same, if the target is known to have two shares
 
 
 @dataclass(frozen=True, eq=False)
 class SwapReading:
     kind: Kind
     splits: tuple[Split, ...]  # one, or the two shares
-    doubt: str | None = None  # why only the public key could make it believable
+    doubt: str | None = None  # why it is unlikely; a match with the public key overrides this
 
     @property
     def posterior(self) -> Scores:
@@ -51,12 +51,12 @@ def changes(labels: Labels) -> Labels:
 
 
 def _alike(a: Labels, b: Labels) -> bool:
-    """Equal or complementary, but for a few errors where there are steps enough to tell."""
+    """Whether the labels are equal or complementary. Long sequences may have a few errors."""
     return agreement(a, b) >= min(1.0, max(0.9, 0.5 + 2.2 / sqrt(len(a))))
 
 
 def objection(split: Split) -> str | None:
-    """Why a split is hardly a key."""
+    """Why a split is unlikely to be the key, or None."""
     labels = split.labels
     if not split.clear:
         return "the steps do not fall into two clusters"
@@ -77,7 +77,7 @@ def objection(split: Split) -> str | None:
 
 
 def _is_delay(split: Split, steps: Steps) -> bool:
-    """Whether one class is the other one, but later: a branch, which a swap is not."""
+    """Whether one class is a delayed copy of the other. That marks a branch, not a swap."""
     points = split.points[np.abs(split.shape[split.points]) > 0.7]
     if len(points) < 8:
         return False
@@ -91,7 +91,7 @@ def _is_delay(split: Split, steps: Steps) -> bool:
 
 
 def ranked(splits: Sequence[Split], steps: Steps) -> list[Split]:
-    """The few that are most like a swap, which moves whole points and so shows in many samples."""
+    """The splits that are most like a swap, which moves whole points and shows in many samples."""
 
     def rank(split: Split) -> tuple[bool, bool, bool, float]:
         drifts = bool(changes(split.labels).mean() < 0.1)
@@ -102,7 +102,7 @@ def ranked(splits: Sequence[Split], steps: Steps) -> list[Split]:
 
 
 def likeness(a: Split, b: Split) -> float:
-    """1 if the two leave the same mark on a step, one after the other; 0 if nothing alike."""
+    """From 0 to 1: how alike the two splits' patterns of leakage are, at the best time shift."""
     if any(_alike(x.labels[1:], y.labels[:-1]) for x, y in ((a, b), (b, a))):
         return 0.0  # one bit, seen again in the next step
     first, second = _mark(a), _mark(b)
@@ -112,7 +112,7 @@ def likeness(a: Split, b: Split) -> float:
 
 
 def _mark(split: Split) -> Scores:
-    """Cubes keep the sign, and drown the chance correlations of the other samples."""
+    """A split's pattern of leakage. Cubing keeps the sign and suppresses chance correlations."""
     mark = np.zeros(len(split.shape))
     mark[split.points] = split.shape[split.points] ** 3
     return mark[split.points.min() : split.points.max() + 1]
@@ -121,13 +121,14 @@ def _mark(split: Split) -> Scores:
 def readings(
     splits: Sequence[Split], masked: bool | None, lone: Kind = "swaps"
 ) -> list[SwapReading]:
-    """Of ranked splits. `masked` is None if the design is not known.
+    """All readings of `ranked` splits, likeliest first. `masked` is None if that is not known.
 
     `lone` is what a split is taken for when no other one shows whether it is bits or swaps.
     """
     sound = [split for split in splits if objection(split) is None]
     pairs = list(combinations(sound, 2)) if masked is not False else []
-    # Carries have twins too, wherever one routine runs twice. So rank counts before likeness.
+    # Two shares leak alike, but so do the carries of a routine that runs twice. So unless the swap
+    # is known to be masked, a pair must include the best-ranked split.
     twins = [
         SwapReading("swaps", pair)
         for pair in pairs
@@ -148,7 +149,7 @@ def readings(
 
 
 def _confirmed(candidates: Sequence[SwapReading], splits: Sequence[Split]) -> Iterator[SwapReading]:
-    """Those that are the changes of another split, which must then be the scalar's bits."""
+    """The candidates that equal another split's changes. That split is then the scalar's bits."""
     for reading in candidates:
         swaps = reading.labels
         for bits in (split for split in splits if split not in reading.splits):

@@ -1,7 +1,7 @@
 """Every way in which ladder steps fall into two clusters, found with no labels.
 
-Seeds come from single samples and from windows of samples. Each is then refined, by turns, into
-labels and the discriminant of those labels.
+A seed is a first score for each step, taken from one sample or from a window of samples. It is
+refined in rounds: the scores give labels, and the labels' discriminant gives new scores.
 """
 
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ _WINDOWS = (8, 32)  # samples
 _COMPONENTS = 6
 _TONE = 6  # no sinusoid's two modes are so many σ apart
 _RIPPLE_SAMPLES = 16
-_ALIKE = 0.75  # of two splits that agree on more steps, the weaker is a blurred copy
+_ALIKE = 0.75  # if two splits agree on a larger share of steps, the weaker is a copy
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +73,10 @@ class _Fit(NamedTuple):
 
 
 def needed_evidence(steps: int, samples: int, freedom: int) -> float:
-    """More than the search finds in noise, when it may choose `freedom` weights.
+    """The evidence that a split needs: more than a search with `freedom` weights finds in noise.
 
     The constants bound what it found in Gaussian, flat and correlated noise of 12 to 1,000 steps.
-    They take classes about 4σ apart in 255 steps, and 15σ to 20σ in 16.
+    To pass, classes must lie about 4σ apart in 255 steps, and 15σ to 20σ apart in 16.
     docs/swap-attacks.md has the rate of false answers.
     """
     return 8 + 1.5 * log(samples) + min(4 * (freedom - 1), max(0.0, 2.8 * sqrt(steps) - 10))
@@ -88,7 +88,7 @@ def agreement(a: Labels, b: Labels) -> float:
 
 
 def find_splits(steps: Steps) -> list[Split]:
-    """Distinct splits, by falling evidence. Those that are not `clear` come too.
+    """Distinct splits, by falling evidence. Those that are not `clear` are included.
 
     Constant samples are ignored, so zeroing a sample takes it out of the search.
     """
@@ -126,7 +126,7 @@ def _tamed(steps: Steps) -> Steps:
 
 
 def _seeds(steps: Steps) -> list[tuple[Scores, int]]:
-    """The projections that look most like two clusters, no two alike, each with its freedom."""
+    """The distinct projections that look most like two clusters, each with its count of weights."""
     kept, gains, freedoms = np.empty((len(steps), 0), np.float32), np.empty(0), np.empty(0, int)
     for projections, freedom in _projections(steps):
         standardize(projections)
@@ -162,8 +162,10 @@ def _projections(steps: Steps) -> Iterator[tuple[Steps, int]]:
 
 
 def _pursued(windows: Steps) -> Steps:
-    """Of windows × steps × samples: each one's first principal components, and the mixes of them
-    that are least Gaussian, by FastICA's iteration on the kurtosis."""
+    """Projection pursuit on windows × steps × samples, by FastICA's iteration on the kurtosis.
+
+    Returns each window's first principal components, and their least Gaussian mixes.
+    """
     white = _components(windows)
     steps, size = white.shape[1:]
     mixes = np.broadcast_to(np.eye(size, dtype=np.float32), (len(white), size, size))
@@ -176,7 +178,7 @@ def _pursued(windows: Steps) -> Steps:
 
 
 def _components(windows: Steps) -> NDArray[np.float32]:
-    """The strongest principal components, last, each with variance 1."""
+    """The strongest principal components, in rising order, each with variance 1."""
     steps, samples = windows.shape[1:]
     size = max(1, min(_COMPONENTS, samples, steps // 16))
     across = windows.transpose(0, 2, 1)
@@ -205,15 +207,17 @@ def _refined(steps: Steps, scores: Scores, freedom: int) -> Split:
             break
     posterior = best.classes.posterior(best.scores)
     shape = correlations(steps, posterior > 0.5)
-    if np.sum(shape**3) < 0:  # a swap most likely draws more than no swap
+    if np.sum(shape**3) < 0:  # class 1 is the one that draws more power, as a swap should
         posterior, shape = 1 - posterior, -shape
     clear = best.clear and not _is_tone(steps, best)
     return Split(posterior, best.classes.separation, best.evidence, clear, shape)
 
 
 def _is_tone(steps: Steps, fit: _Fit) -> bool:
-    """A ripple of random phase has two modes too. But its steps lie on a ring: where the score is
-    small, the ripple's other phase is large."""
+    """Whether the two modes come from a sinusoid of random phase, and not from two classes.
+
+    Its steps lie on a ring: where the score is small, the quadrature component is large.
+    """
     if fit.classes.separation > _TONE:
         return False
     r = correlations(steps, fit.scores)
