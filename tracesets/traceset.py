@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ladderlab import InputError
-from ladderlab.tracesets.display import trace_set_card
 from ladderlab.tracesets.limits import MAX_SAMPLES, MAX_TRACES, check_count, check_fits
 from ladderlab.tracesets.samplemap import SampleMap
 
@@ -109,6 +108,8 @@ class TraceSet:
                 return
 
     def _repr_html_(self) -> str:
+        from ladderlab.tracesets.display import trace_set_card  # only notebooks need it
+
         return trace_set_card(describe(self))
 
 
