@@ -96,7 +96,8 @@ def main():
     parser.add_argument("--traces", type=int, default=20_000)
     parser.add_argument("--samples", type=int, default=20_000)
     parser.add_argument("--repeats", type=int, default=3)
-    arguments = parse_arguments(parser, traces=3000, samples=4000, repeats=1)
+    # With far fewer traces the classes' sizes differ so much that scared's SNR is not ours.
+    arguments = parse_arguments(parser, traces=12_000, samples=4000, repeats=1)
     count, samples, repeats = arguments.traces, arguments.samples, arguments.repeats
     rng = np.random.default_rng(1)
     traces, labels = noise(rng, count, samples), rng.integers(0, 256, count, np.uint16)
