@@ -7,14 +7,11 @@ name, so that a file under its real name is always whole.
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import h5py
-import numpy as np
-
 from ladderlab import InputError
 from ladderlab.tracesets.disk import SCRATCH_SUFFIX, check_room, replacing
 from ladderlab.tracesets.export import Export
-from ladderlab.tracesets.formats import ets
 from ladderlab.tracesets.formats.cwproject import write_cwp, write_zip
+from ladderlab.tracesets.formats.ets import write_ets
 from ladderlab.tracesets.formats.npy import write_npz
 from ladderlab.tracesets.formats.trs import write_trs
 from ladderlab.tracesets.outline import with_outline
@@ -44,29 +41,6 @@ def store(traces: TraceSet, out: Path, advance: Callable[[int], None]) -> list[s
     with replacing(out) as scratch:
         WRITERS[out.suffix.lower()](Export(traces, out, advance, warnings), scratch)
     return warnings
-
-
-def write_ets(export: Export, path: Path) -> None:
-    traces = export.traces
-    with h5py.File(path, "w") as file:
-        file["finished"] = np.zeros(1, "<u8")
-        ets.write_attributes(file, traces.attributes)
-        if traces.sample_map is not None:
-            ets.write_sample_map(file.create_group("sample_map"), traces.sample_map)
-        metadata = file.create_group("metadata")
-        for name, values in export.columns():
-            name = name.replace("/", "_").replace("\0", "_").strip(".")
-            # scared wants a row for each trace in all that is under /metadata.
-            group = metadata if values.shape[:1] == (traces.traces,) else file
-            while not name or name in group or (group is file and name in ("traces", "sample_map")):
-                name += "_"
-            group[name] = values
-        shape, dtype = (traces.traces, traces.samples), traces.dtype.newbyteorder("=")
-        samples, done = file.create_dataset("traces", shape, dtype), 0
-        for batch in export.batches():
-            samples[done : done + len(batch)] = batch
-            done += len(batch)
-        file["finished"][0] = done
 
 
 WRITERS: dict[str, Callable[[Export, Path], None]] = {

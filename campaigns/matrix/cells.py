@@ -7,9 +7,9 @@ from functools import cache
 from ladderlab import InputError
 from ladderlab.analysis.attacks import METHODS, Options, attack, score
 from ladderlab.analysis.attacks.result import Result, TooFewTraces
-from ladderlab.campaigns.backends import backend_for
 from ladderlab.campaigns.engine.backend import Connect
 from ladderlab.campaigns.engine.oracle import ChosenPoints, profiling_campaign
+from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.matrix.model import FEWEST_BITS, FEWEST_TEST_TRACES, TESTS, Matrix, Trial
 from ladderlab.campaigns.matrix.traces import HeldTraces, first_leak
 from ladderlab.campaigns.progress import Progress
@@ -63,7 +63,7 @@ class Row:
         self._profile: TraceSet | None = None
 
     def _held(self, campaign: Campaign) -> HeldTraces:
-        return HeldTraces(backend_for(campaign, self._connect), self._progress)
+        return HeldTraces(Plan(campaign, "row"), self._connect, self._progress)
 
     def _victim(self, method: str, key: int, top: bool) -> HeldTraces:
         matrix = self._matrix.for_attack(self._scheme, method)

@@ -8,9 +8,9 @@ from typing import Any
 
 from ladderlab import InputError
 from ladderlab.analysis.png import save_png
-from ladderlab.campaigns.backends import backend_for
 from ladderlab.campaigns.engine.backend import Connect
 from ladderlab.campaigns.engine.folder import STATE, locked, read_json, write_json
+from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.engine.resume import ELSEWHERE, changes, deciding, refuse
 from ladderlab.campaigns.matrix.cells import Row
 from ladderlab.campaigns.matrix.model import TESTS, Cell, Matrix, Trial
@@ -51,7 +51,7 @@ def measure(
 def _origin(
     matrix: Matrix, scheme: str, connect: Connect | None, progress: Progress
 ) -> dict[str, Any]:
-    held = HeldTraces(backend_for(matrix.campaign(scheme, "none", 0, "point"), connect), progress)
+    held = HeldTraces(Plan(matrix.campaign(scheme, "none", 0, "point"), "row"), connect, progress)
     return {
         key: held.attributes.get(key) for key in ("ladderlab", "simulated", "model", "provenance")
     }

@@ -12,11 +12,12 @@ from ladderlab.analysis.assessment import Assessment
 from ladderlab.analysis.loop import accumulate
 from ladderlab.analysis.threads import usable_cores
 from ladderlab.analysis.verdict.judged import Places
+from ladderlab.campaigns.backends import backend_for
 from ladderlab.campaigns.engine.attributes import is_exact, trace_attributes
-from ladderlab.campaigns.engine.backend import Backend
+from ladderlab.campaigns.engine.backend import Connect
 from ladderlab.campaigns.engine.capture import SourceFeed
 from ladderlab.campaigns.engine.checked import capture_checked
-from ladderlab.campaigns.engine.plan import columns_of
+from ladderlab.campaigns.engine.plan import Plan, columns_of
 from ladderlab.campaigns.outcome import Outcome, conclude
 from ladderlab.campaigns.progress import Progress
 from ladderlab.tracesets.limits import check_memory
@@ -25,11 +26,11 @@ from ladderlab.tracesets.traceset import TraceSet
 
 
 class HeldTraces:
-    """The first traces of one row's plan, which all attacks on it share."""
+    """The first traces of one plan, which all attacks on it share."""
 
-    def __init__(self, backend: Backend, progress: Progress) -> None:
-        self.backend, self.plan = backend, backend.plan("row")
-        self.target = backend.open(self.plan, progress)
+    def __init__(self, plan: Plan, connect: Connect | None, progress: Progress) -> None:
+        self.plan, self.backend = plan, backend_for(plan.campaign, connect)
+        self.target = self.backend.open(plan, progress)
         self.source = self.target.source
         self._batches: list[NDArray[Any]] = []
         self._columns: list[dict[str, Rows]] = []

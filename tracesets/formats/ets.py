@@ -1,4 +1,4 @@
-"""Reading the trace file: HDF5 with scared's layout. docs/files.md specifies it."""
+"""The trace file: HDF5 with scared's layout. docs/files.md specifies it."""
 
 import json
 from collections.abc import Mapping
@@ -17,6 +17,7 @@ from ladderlab.tracesets.attributes import (
     check_version,
 )
 from ladderlab.tracesets.coverage import Coverage
+from ladderlab.tracesets.export import Export
 from ladderlab.tracesets.formats.hdf5 import (
     Dataset,
     check_written,
@@ -89,6 +90,29 @@ def read_attributes(path: Path, file: Any) -> dict[str, Any]:
             attributes[key] = plain(value)
     check_types(path, attributes)
     return attributes
+
+
+def write_ets(export: Export, path: Path) -> None:
+    traces = export.traces
+    with h5py.File(path, "w") as file:
+        file["finished"] = np.zeros(1, "<u8")
+        write_attributes(file, traces.attributes)
+        if traces.sample_map is not None:
+            write_sample_map(file.create_group("sample_map"), traces.sample_map)
+        metadata = file.create_group("metadata")
+        for name, values in export.columns():
+            name = name.replace("/", "_").replace("\0", "_").strip(".")
+            # scared wants a row for each trace in all that is under /metadata.
+            group = metadata if values.shape[:1] == (traces.traces,) else file
+            while not name or name in group or (group is file and name in ("traces", "sample_map")):
+                name += "_"
+            group[name] = values
+        shape, dtype = (traces.traces, traces.samples), traces.dtype.newbyteorder("=")
+        samples, done = file.create_dataset("traces", shape, dtype), 0
+        for batch in export.batches():
+            samples[done : done + len(batch)] = batch
+            done += len(batch)
+        file["finished"][0] = done
 
 
 def attributes_of(path: Path) -> dict[str, Any]:

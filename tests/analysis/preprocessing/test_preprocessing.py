@@ -11,6 +11,7 @@ from scipy import signal
 from ladderlab import InputError
 from ladderlab.analysis.preprocessing import parse
 from ladderlab.campaigns import load, run
+from ladderlab.tracesets.coverage import Coverage
 from ladderlab.tracesets.files import open_traces
 from ladderlab.tracesets.samplemap import SampleMap, Site, Span
 from ladderlab.tracesets.traceset import TraceSet
@@ -86,13 +87,13 @@ def test_a_window_narrows_the_coverage_and_is_blind_without_the_computation(rng)
     source = trace_set(
         rng.normal(size=(5, 100)),
         sample_map=SampleMap(spans, (Site(),), np.zeros(100, np.uint32)),
-        attributes={"coverage": {"steps": [4, 6], "blind_spots": []}},
+        attributes=Coverage("point", "ladder", steps=(4, 6)).put_in({}),
     )
     late, before, after = (
         parse([f"window:{window}"]).apply(source).attributes["coverage"]
         for window in ("50", "0,20", "80")
     )
-    assert late == {"steps": [5, 6], "blind_spots": []}
+    assert (late["steps"], late["blind_spots"]) == ([5, 6], [])
     assert len(before["blind_spots"]) == len(after["blind_spots"]) == 1
 
 

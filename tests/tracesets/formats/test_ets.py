@@ -191,7 +191,7 @@ def test_never_mixes_or_overwrites(finished, tmp_path):
     with writer(tmp_path / "b.ets") as out:
         fill(out, stop=2)
     with pytest.raises(InputError, match="another campaign"):
-        writer(tmp_path / "b.ets", ATTRIBUTES | {"provenance": {"image_sha256": "cd"}})
+        TraceWriter(tmp_path / "b.ets", len(TRACES) + 1, FORM, {}, ATTRIBUTES)
 
 
 def test_a_tile_cannot_spill_into_its_neighbours(tmp_path):
