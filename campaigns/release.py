@@ -9,10 +9,10 @@ _DECIDING = ("analysis", "campaigns", "curves", "simulation", "targets", "traces
 
 
 @cache
-def code_digest() -> str:
-    """Of the Python source that makes and judges traces, whatever its line ends."""
+def code_digest(folders: tuple[str, ...] = _DECIDING) -> str:
+    """Of the Python source, whatever its line ends. By default, all that makes or judges traces."""
     root, digest = Path(__file__).parents[1], hashlib.sha256()
-    for folder in _DECIDING:
+    for folder in folders:
         for path in sorted((root / folder).rglob("*.py"), key=Path.as_posix):
             digest.update(path.read_text(encoding="utf-8").encode())
     return digest.hexdigest()[:12]

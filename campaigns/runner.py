@@ -110,7 +110,8 @@ def _prepare(
     if build:  # another build's results leave first, so that none stays if this one fails to open
         now = {"campaign": campaign.identity(), **build}
         if any(
-            changes({key: old.get(key) for key in now}, now) for old in folder.origins().values()
+            changes(now | {k: old[k] for k in now if k in old}, now)
+            for old in folder.origins().values()
         ):
             start_anew()
     opened = [(plan, backend.open(plan, progress)) for plan in map(backend.plan, campaign.variants)]

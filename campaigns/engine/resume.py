@@ -11,9 +11,10 @@ from ladderlab.tracesets.source import TraceFormat, TraceSource
 Changes = dict[str, tuple[Any, Any]]  # by dotted key: the old value and the new
 
 ELSEWHERE = "Choose another folder with --out, or remove this one"
-# These follow from other keys, or are the opinions of one release.
-_DERIVED = {"ladderlab", "code", "format_version", "coverage", "public_key", "fault_names"}
-_DERIVED |= set(TraceFormat.ATTRIBUTES)
+_NOT_DECIDING = {
+    *("ladderlab", "format_version", "code", "emulator", "coverage"),  # a release's own
+    *("public_key", "fault_names", *TraceFormat.ATTRIBUTES),  # and these follow from other keys
+}
 
 
 def origin_of(plan: Plan, source: TraceSource) -> dict[str, Any]:
@@ -25,7 +26,7 @@ def origin_of(plan: Plan, source: TraceSource) -> dict[str, Any]:
 
 def deciding(origin: Mapping[str, Any]) -> dict[str, Any]:
     """Those of an origin's keys, or of traces' attributes, that decide the traces."""
-    kept = {key: value for key, value in origin.items() if key not in _DERIVED}
+    kept = {key: value for key, value in origin.items() if key not in _NOT_DECIDING}
     if "leakage" in kept.get("provenance", ()):  # a simulator's `model` is that, in words
         kept.pop("model", None)
     return kept

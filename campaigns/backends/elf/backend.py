@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from ladderlab.campaigns.release import code_digest
 from ladderlab.analysis.result import TTestResult, json_number
 from ladderlab.analysis.verdict import Coverage, Doubt, DoubtKind, Evidence, Leak
 from ladderlab.campaigns.backends.elf.coverage import coverage
@@ -83,7 +84,9 @@ class ElfBackend(Backend):
         path = self.campaign.firmware.path
         readable = path.is_file() and path.stat().st_size <= MAX_FILE_BYTES
         digest = hashlib.sha256(path.read_bytes()).hexdigest() if readable else None
-        return {"elf": digest, "allow": self.campaign.firmware.allow}  # `allow` steers the search
+        # The search for timing leaks is steered by `allow`, and made by the emulator as it runs.
+        emulator = code_digest(("simulation",))
+        return {"elf": digest, "allow": self.campaign.firmware.allow, "emulator": emulator}
 
     def open(self, plan: Plan, progress: Progress) -> Target:
         self._opened[plan.name] = opened = _open(plan)

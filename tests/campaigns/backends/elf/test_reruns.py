@@ -79,6 +79,26 @@ def test_a_rebuilt_elf_starts_anew_and_keeps_the_last_results(own, build, tmp_pa
     assert kept["variants"]["firmware"] == again.outcome.summary
 
 
+def test_a_new_release_starts_anew_only_if_its_emulator_differs(own, monkeypatch):
+    first = own("masked", out="run")
+    monkeypatch.setattr("ladderlab.campaigns.engine.variant.code_digest", lambda: "other rules")
+    assert own("masked", out="run").outcome.summary == first.outcome.summary
+    assert not (first.folder / "previous").exists()
+    monkeypatch.setattr("ladderlab.campaigns.backends.elf.backend.code_digest", lambda _: "other")
+    assert own("masked", out="run").outcome.summary == first.outcome.summary
+    assert (first.folder / "previous" / "results.json").exists()
+
+
+def test_further_tests_leave_out_the_samples_that_some_runs_skip(own):
+    top = {"test": "point", "traces": 800, "chi_square": True, "bivariate": 3}
+    result = own("lookup_on_rare_path", top=top, report=True)
+    assert result.coverage["samples_tested"] < result.samples
+    skipped = np.isnan(result.outcome.ttest.t[0])
+    for leak in result.chi_square["leaks"] + result.bivariate["leaks"]:
+        assert not skipped[[leak["sample"], leak.get("with", leak)["sample"]]].any()
+    assert result.chi_square["leaks"]
+
+
 def test_another_campaign_takes_the_folder_only_when_told_to(own):
     first = own("masked", out="run")
     with pytest.raises(InputError, match=r"differs in firmware\.window.*--replace"):

@@ -1,0 +1,80 @@
+import threading
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from ladderlab.analysis import Assessment, ttest
+from ladderlab.analysis.executors import InShares, InTurn
+from ladderlab.analysis.loop import Batch, Store, accumulate, cut
+from ladderlab.analysis.moments import STRIPE
+
+TRACES = np.random.default_rng(0).normal(size=(200, 30))
+GROUPS = np.arange(200) % 2
+
+
+class Tiles:
+    """Batches of 7 traces, in three tiles. The one that holds trace `bad` fails its check."""
+
+    traces = len(TRACES)
+
+    def __init__(self, bad=None):
+        self.bad = bad
+
+    def batches(self, rows, stop):
+        for some in cut(rows, 7):
+
+            def pour(sink, some=some):
+                for left in 0, 10, 20:
+                    sink(left, TRACES[some.start : some.stop, left : left + 10])
+
+            def accept(some=some):
+                if self.bad in some:
+                    raise ValueError("a wrong output")
+                return some
+
+            yield Batch(some, pour, accept)
+
+
+class Counting(Store):
+    def __init__(self, test):
+        self.test, self.rows, self.saved = test, [], []
+
+    def due(self):
+        return True
+
+    def commit(self, accepted):
+        self.rows += [row for rows in accepted for row in rows]
+
+    def save(self):
+        self.saved.append((self.test.count, len(self.rows)))
+
+
+@pytest.mark.parametrize("executor", [InShares(1), InShares(3), InTurn(1), InTurn(4)])
+def test_every_executor_gives_scipys_t(executor):
+    test, counts = Assessment(GROUPS, 30, float), []
+    accumulate(Tiles(), [test], executor=executor, advance=counts.append)
+    expected = stats.ttest_ind(TRACES[::2], TRACES[1::2], equal_var=False).statistic
+    np.testing.assert_allclose(test.result().t[0], expected, rtol=1e-9)
+    assert counts == sorted(counts)
+    assert counts[-1] == 200
+
+
+def test_what_is_saved_is_exactly_what_passed_its_check():
+    test, before = Assessment(GROUPS, 30, float), threading.active_count()
+    store = Counting(test)
+    with pytest.raises(ValueError, match="a wrong output"):
+        accumulate(Tiles(bad=100), [test], executor=InTurn(4), store=store, marks={50})
+    assert store.rows == list(range(99))
+    assert store.saved == [(count, count) for count in (*range(7, 50, 7), *range(50, 100, 7))]
+    assert threading.active_count() <= before
+
+
+def test_long_arrays_give_the_same_bits_on_any_number_of_threads(rng):
+    traces = rng.normal(size=(600, 4 * STRIPE + 5)).astype(np.float32)
+    one, three = (ttest(traces, np.arange(600) % 2, threads=n).t for n in (1, 3))
+    np.testing.assert_array_equal(one, three)
+    expected = stats.ttest_ind(
+        traces[::2, -9:].astype(float), traces[1::2, -9:].astype(float), equal_var=False
+    )
+    np.testing.assert_allclose(one[0, -9:], expected.statistic, rtol=1e-6)

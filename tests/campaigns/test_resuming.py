@@ -1,0 +1,130 @@
+"""Run folders outlast the release that made them, and its verdicts do not."""
+
+import json
+import tarfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ladderlab import InputError
+from ladderlab.campaigns import run
+from ladderlab.campaigns.engine import attributes, variant
+from ladderlab.campaigns.matrix import Matrix, measure, measuring
+from ladderlab.campaigns.tvla import tvla
+from ladderlab.tracesets import open_traces
+
+from .earlier_runs import CAMPAIGN, Interrupt, cases
+from .stored import Watch
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+@pytest.fixture
+def upgrade(monkeypatch):
+    def to(number, code=None):
+        monkeypatch.setattr(attributes, "version", lambda _: number)
+        for module in (variant, measuring) if code else ():
+            monkeypatch.setattr(module, "code_digest", lambda: code)
+
+    return to
+
+
+def unpacked(release, folder):
+    with tarfile.open(Path(__file__).with_name("earlier") / f"{release}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def samples(path):
+    return np.vstack(list(open_traces(path).batches()))
+
+
+@pytest.mark.parametrize("release", ["b20a09a", "a325604"])
+@pytest.mark.parametrize("state", ["finished", "interrupted"])
+@pytest.mark.parametrize("name", ["sums", "kept", "wild", "firmware"])
+def test_an_earlier_releases_folder_resumes(tmp_path, fake, upgrade, release, state, name):
+    upgrade("99.0")
+    folder, (campaign, options) = unpacked(release, tmp_path) / state / name, cases(fake)[name]
+    resumed = run(campaign, folder, progress=(progress := Watch()), **options).variants["a"]
+    assert any(
+        ("finished earlier" if state == "finished" else "resumes after 6") in n
+        for n in progress.notes
+    )
+    assert resumed.summary == run(campaign, tmp_path / "new", **options).variants["a"].summary
+    then = json.loads((tmp_path / "finished" / name / "results.json").read_text())["variants"]["a"]
+    assert resumed.summary["max_t"] == pytest.approx(then["max_t"], rel=1e-12)
+    if name in ("kept", "wild"):
+        assert np.array_equal(samples(folder / "a.ets"), samples(tmp_path / "new" / "a.ets"))
+
+
+def test_an_old_wrong_verdict_does_not_outlive_its_fix(tmp_path, fake):
+    folder, (campaign, options) = (
+        unpacked("b20a09a", tmp_path) / "finished" / "wild",
+        cases(fake)["wild"],
+    )
+
+    def stored_verdict():
+        return json.loads((folder / "results.json").read_text())["variants"]["a"]["verdict"]
+
+    before = (folder / "a.ets").read_bytes()
+    assert stored_verdict() == "no-leak"
+    run(campaign, folder, **options)
+    assert stored_verdict() == "inconclusive"
+    assert (folder / "a.ets").read_bytes() == before
+
+
+def test_a_simulator_that_now_gives_other_traces_is_refused(tmp_path, fake, upgrade):
+    def noisier(plan, progress):
+        plan.noise_seed += 1
+        return fake()(plan, progress)
+
+    with pytest.raises(KeyboardInterrupt):
+        run(CAMPAIGN, tmp_path, keep=True, connect=fake(), progress=Interrupt())
+    upgrade("99.0", "other code")
+    with pytest.raises(InputError, match="differs in the simulator"):
+        run(CAMPAIGN, tmp_path, connect=noisier)
+    assert run(CAMPAIGN, tmp_path, connect=fake()).variants["a"].verdict == "no-leak"
+
+
+def test_another_runs_unfinished_file_is_not_continued(tmp_path, fake):
+    for image in "ab":
+        with pytest.raises(KeyboardInterrupt):
+            run(
+                CAMPAIGN,
+                tmp_path / image,
+                keep=True,
+                connect=fake(image=image),
+                progress=Interrupt(),
+            )
+    (tmp_path / "b" / "a.ets.part").replace(tmp_path / "a" / "a.ets.part")
+    with pytest.raises(InputError, match=r"not this run's file.*image_sha256"):
+        run(CAMPAIGN, tmp_path / "a", connect=fake())
+
+
+@pytest.mark.parametrize(("first", "then"), [(["so"], []), ([], ["so"])])
+def test_a_caveat_on_some_measured_traces_stays_with_them_all(tmp_path, fake, first, then):
+    def measuring(caveats):
+        return lambda *asked: replace(fake(simulated=False)(*asked), caveats=caveats)
+
+    with pytest.raises(KeyboardInterrupt):
+        run(CAMPAIGN, tmp_path, connect=measuring(first), progress=Interrupt())
+    for caveats in then, ["of a set-up that measured none of them"]:
+        summary = run(CAMPAIGN, tmp_path, connect=measuring(caveats)).variants["a"].summary
+        assert summary["coverage"]["caveats"] == ["so"]
+        assert tvla(tmp_path / "a.ets").summary["coverage"] == summary["coverage"]
+
+
+def test_a_matrix_keeps_its_attacks_and_repeats_its_tests(tmp_path, monkeypatch, upgrade):
+    asked = []
+    monkeypatch.setattr(measuring, "write_report", lambda *_: None)
+    trial = measuring.Trial(None, 1)
+    monkeypatch.setattr(
+        measuring.Row, "measure", lambda _, column, key: asked.append(column) or trial
+    )
+    matrix = Matrix(schemes=["x25519"], rows=["none"], columns=["point", "cpa"], keys=1)
+    for release in ("1.0",), ("2.0",), ("2.0", "other code"):
+        upgrade(*release)
+        measure(matrix, tmp_path)
+    assert asked == ["point", "cpa", "point"]
