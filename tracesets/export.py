@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
-from ladderlab.tracesets.traceset import TraceSet, Unreadable
+from ladderlab.tracesets.traceset import TraceSet, Unreadable, numbered
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,11 @@ class Export:
     advance: Callable[[int], None]
     warnings: list[str]
 
-    def batches(self) -> Iterator[NDArray[Any]]:
+    def batches(self) -> Iterator[tuple[slice, NDArray[Any]]]:
         done = 0
-        for batch in self.traces.batches():
-            yield batch
-            self.advance(done := done + len(batch))
+        for rows, batch in numbered(self.traces.batches()):
+            yield rows, batch
+            self.advance(done := rows.stop)
         if done != self.traces.traces:
             raise InputError(f"{self.traces.path} changed while it was being read")
 

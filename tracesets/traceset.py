@@ -1,11 +1,11 @@
 """A stored set of traces in any file format, and what can be said of it without its samples."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,6 +19,7 @@ LABEL_COLUMNS = ("group", "groups", "labels")
 LABEL_NAME = re.compile(r"groups?|labels?|class(es)?", re.IGNORECASE)
 
 RowReader = Callable[[int, int, int], Iterator[NDArray[Any]]]  # start, stop, most rows at a time
+_Batch = TypeVar("_Batch", bound=Sized)
 
 
 class Unreadable(InputError):
@@ -53,6 +54,14 @@ class Seekable:
 def reader(span: RowReader, traces: int, seeks: bool) -> Callable[[int], Iterator[NDArray[Any]]]:
     """A `TraceSet.read`. Text and compressed data are not `Seekable`: skipping them is reading."""
     return Seekable(span, traces) if seeks else partial(span, 0, traces)
+
+
+def numbered(batches: Iterable[_Batch]) -> Iterator[tuple[slice, _Batch]]:
+    """Each batch, after the rows of the whole that it holds."""
+    first = 0
+    for batch in batches:
+        yield slice(first, first + len(batch)), batch
+        first += len(batch)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,11 +109,10 @@ class TraceSet:
         if isinstance(self.read, Seekable):
             yield from self.read.span(start, stop, rows)
             return
-        first = 0
-        for batch in self.read(rows):
-            if first + len(batch) > start:
-                yield batch[max(start - first, 0) : stop - first]
-            if (first := first + len(batch)) >= stop:
+        for held, batch in numbered(self.read(rows)):
+            if held.stop > start:
+                yield batch[max(start - held.start, 0) : stop - held.start]
+            if held.stop >= stop:
                 return
 
     def _repr_html_(self) -> str:

@@ -23,7 +23,7 @@ from ladderlab.curves.settings import Protection
 from ladderlab.tracesets.files import open_traces
 from ladderlab.tracesets.limits import check_memory
 from ladderlab.tracesets.samplemap import SampleMap
-from ladderlab.tracesets.traceset import TraceSet
+from ladderlab.tracesets.traceset import TraceSet, numbered
 
 PUBLIC_COLUMNS = ("point",)
 PUBLIC_FACTS = (
@@ -214,16 +214,15 @@ class Whole:
 
 def _faults(part: Part) -> tuple[tuple[int, str] | None, int]:
     """The first trace that is unusable, or else the number of clipped samples."""
-    first, clipped = part.first, 0
-    for batch in part.view.batches():
+    clipped = 0
+    for rows, batch in numbered(part.view.batches()):
         low, high = batch.min(axis=1), batch.max(axis=1)
         nan = ~(np.isfinite(low) & np.isfinite(high))
         if (bad := nan | (low == high) & (batch.shape[1] >= BLANK_WIDTH)).any():
             row = int(bad.argmax())
-            return (first + row, "NaN" if nan[row] else "one value"), 0
+            return (part.first + rows.start + row, "NaN" if nan[row] else "one value"), 0
         if rails := part.view.trace_set.rails:
             clipped += int(np.count_nonzero((batch <= rails[0]) | (batch >= rails[1])))
-        first += len(batch)
     return None, clipped
 
 

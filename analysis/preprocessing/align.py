@@ -157,8 +157,8 @@ def shifted(traces: TraceSet, found: Found, starts: Sequence[int], stops: Sequen
     origins = np.concatenate([np.arange(0), *(np.arange(a, a + size) for _, a, size in pieces)])
     dtype = float_type(traces.dtype) if found.subsample else traces.dtype
 
-    def transform(first_row: int, batch: Array) -> Array:
-        shifts = found.shifts.rows(first_row, len(batch))
+    def transform(rows: slice, batch: Array) -> Array:
+        shifts = found.shifts.rows(rows.start, len(batch))
         aligned, at = np.empty((len(batch), len(origins)), dtype), 0
         for k, start, size in pieces:
             if found.subsample:

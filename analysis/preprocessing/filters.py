@@ -59,7 +59,7 @@ def _filtered(traces: TraceSet, cutoffs: list[float], kind: str, factor: int = 1
     taps = signal.firwin(2 * half + 1, cutoffs, pass_zero=kind)
     origins = np.arange(half, traces.samples - half, factor)
 
-    def transform(_: int, batch: Array) -> Array:
+    def transform(_: slice, batch: Array) -> Array:
         filtered = np.empty((len(batch), len(origins)), float_type(traces.dtype))
         rows = max(1, (1 << 19) // traces.samples)
         for first in range(0, len(batch), rows):

@@ -46,6 +46,6 @@ def drop_outliers(traces: TraceSet, limit: float = 6.0) -> Stage:
     kept, dropped = np.flatnonzero(keep), np.flatnonzero(~keep)
     if len(kept) == 0:
         raise InputError("every trace would be dropped: raise the limit")
-    made = derived(traces, lambda first, batch: batch[keep[first : first + len(batch)]])
+    made = derived(traces, lambda held, batch: batch[keep[held]])
     facts = {"dropped": len(dropped), "first_dropped": dropped[:20].tolist()}
     return Stage(replace(made, traces=len(kept)), facts, rows=kept)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ladderlab import InputError
 from ladderlab.tracesets.samplemap import SampleMap
-from ladderlab.tracesets.traceset import Seekable, TraceSet
+from ladderlab.tracesets.traceset import Seekable, TraceSet, numbered
 
 Array = NDArray[Any]
 
@@ -34,14 +34,6 @@ class Stage:
 def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The narrowest float that holds these samples."""
     return np.result_type(dtype, np.float32).newbyteorder("=")
-
-
-def numbered(traces: TraceSet) -> Iterator[tuple[int, Array]]:
-    """Each batch, after the number of its first row."""
-    first = 0
-    for batch in traces.batches():
-        yield first, batch
-        first += len(batch)
 
 
 def rows_of(traces: TraceSet, rows: range) -> TraceSet:
@@ -73,18 +65,19 @@ def rebatched(batches: Iterable[Array], rows: int) -> Iterator[Array]:
 
 def derived(
     source: TraceSet,
-    transform: Callable[[int, Array], Array],
+    transform: Callable[[slice, Array], Array],
     origins: NDArray[np.intp] | None = None,
     computed: bool = False,
 ) -> TraceSet:
-    """The set whose batches are `transform(first row, batch)`.
+    """The set whose batches are `transform(the source's rows, batch)`.
 
     `origins` has, for each new sample, the source's sample that it stands for, rising.
     `computed` samples are floats, and no longer the ADC's codes.
     """
 
     def read(rows: int) -> Iterator[Array]:
-        return rebatched((transform(*batch) for batch in numbered(source)), rows)
+        made = (transform(held, batch) for held, batch in numbered(source.batches()))
+        return rebatched(made, rows)
 
     traces = replace(source, read=read)
     if origins is not None:
@@ -124,11 +117,7 @@ def sampled(batches: Iterable[Array], traces: int, count: int) -> Array:
     """The rows that are `drawn` from all the batches."""
     chosen = np.zeros(traces, bool)
     chosen[drawn(traces, count)] = True
-    rows = []
-    for batch in batches:
-        rows.append(batch[chosen[: len(batch)]])
-        chosen = chosen[len(batch) :]
-    return np.concatenate(rows)
+    return np.concatenate([batch[chosen[rows]] for rows, batch in numbered(batches)])
 
 
 class Spool:

@@ -108,11 +108,10 @@ def write_ets(export: Export, path: Path) -> None:
                 name += "_"
             group[name] = values
         shape, dtype = (traces.traces, traces.samples), traces.dtype.newbyteorder("=")
-        samples, done = file.create_dataset("traces", shape, dtype), 0
-        for batch in export.batches():
-            samples[done : done + len(batch)] = batch
-            done += len(batch)
-        file["finished"][0] = done
+        samples = file.create_dataset("traces", shape, dtype)
+        for rows, batch in export.batches():
+            samples[rows] = batch
+        file["finished"][0] = traces.traces
 
 
 def attributes_of(path: Path) -> dict[str, Any]:

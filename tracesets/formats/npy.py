@@ -185,7 +185,7 @@ def write_traces(export: Export, file: IO[bytes]) -> None:
     descr = npy_format.dtype_to_descr(traces.dtype.newbyteorder("="))
     header = {"descr": descr, "fortran_order": False, "shape": (traces.traces, traces.samples)}
     npy_format.write_array_header_1_0(file, header)
-    for batch in export.batches():
+    for _, batch in export.batches():
         file.write(batch.reshape(-1).view(np.uint8).data)
 
 

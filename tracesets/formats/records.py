@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from ladderlab import InputError
 from ladderlab.tracesets import traceset
 from ladderlab.tracesets.limits import check_fits
-from ladderlab.tracesets.traceset import Held, Seekable, TraceSet, check_matrix
+from ladderlab.tracesets.traceset import Held, Seekable, TraceSet, check_matrix, numbered
 
 _LONGEST_GAP = 1 << 14
 
@@ -83,10 +83,9 @@ class Records:
     def whole(self) -> NDArray[Any]:
         count = len(self.offsets)
         check_fits(f"a column of {self.path}", count * self.width * self.dtype.itemsize)
-        values, first = np.empty((count, self.width), self.dtype), 0
-        for batch in self.span(0, count, count):
-            values[first : first + len(batch)] = batch
-            first += len(batch)
+        values = np.empty((count, self.width), self.dtype)
+        for rows, batch in numbered(self.span(0, count, count)):
+            values[rows] = batch
         return values
 
     def trace_set(self, kind: str, attributes: Mapping[str, Any], **held: ArrayLike) -> TraceSet:

@@ -173,16 +173,15 @@ def write_trs(export: Export, path: Path) -> None:
         **_description(traces, warnings),
     }
     trsfile.trs_open(str(path), "w", headers=headers, use_mmap=False).close()
-    done, rounding = 0, 0.0
+    rounding = 0.0
     with path.open("ab") as file:
-        for batch in export.batches():
+        for rows, batch in export.batches():
             with np.errstate(all="ignore"):
                 samples = batch.astype(dtype)
             if not np.can_cast(batch.dtype, dtype):
                 rounding = max(rounding, _rounding(traces.path, batch, samples))
-            rows = [field[done : done + len(batch)] for field in fields]
-            file.write(np.hstack([*rows, samples.view(np.uint8)]).data)
-            done += len(batch)
+            data = [field[rows] for field in fields]
+            file.write(np.hstack([*data, samples.view(np.uint8)]).data)
     if rounding:
         warnings.append(f"the samples are rounded to float32, by at most {rounding:.1e}")
 
