@@ -5,6 +5,7 @@ import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress, repeat
 from pathlib import Path
@@ -140,10 +141,8 @@ class Table:
             whole = whole.replace(other, "")
         text = re.sub(f"[{_SPACERS}]", "", whole) + (f".{fraction}" if mark else "")
         if is_number(cell) and other not in whole + fraction and self.decimal not in fraction:
-            try:
+            with suppress(ValueError):
                 return float(text)
-            except ValueError:
-                pass
         mark = f" with {self.decimal!r} as its decimal mark" if is_number(cell) else ""
         raise InputError(f"line {line:,} of {self.path} has {cell!r:.40}, which is no number{mark}")
 
@@ -162,10 +161,8 @@ class Table:
         """The numbers in a column's first rows."""
         cells = [(row[column], number) for number, row in self.probe if column < len(row)]
         if self.decimal == ".":
-            try:
+            with suppress(ValueError):
                 return np.array([cell for cell, _ in cells], np.float64)
-            except ValueError:
-                pass
         return np.array([self.number(*cell) for cell in cells if is_number(cell[0])], np.float64)
 
     def column(self, column: int) -> Iterator[NDArray[np.float64]]:

@@ -31,7 +31,7 @@ from ladderlab.tracesets.text.headings import (
 )
 from ladderlab.tracesets.text.sidefile import hex_rows
 from ladderlab.tracesets.text.tables import Line, Lines, Table, form, is_number, read_table
-from ladderlab.tracesets.traceset import Held, TraceSet, check_matrix, reader
+from ladderlab.tracesets.traceset import Held, TraceSet, check_matrix, numbered
 
 _FLOAT = np.dtype(np.float64)
 
@@ -167,7 +167,7 @@ class _Columns:
         size = np.abs(self.table.values(lines, [self.axis])).max()
         return float(10 ** (np.floor(np.log10(size)) + 1 - digits)) if size > 0 else 0.0
 
-    def span(self, start: int, stop: int, rows: int) -> Iterator[NDArray[Any]]:
+    def read(self, rows: int) -> Iterator[NDArray[Any]]:
         if len(self.columns) > 1:
             shape = self.samples, len(self.columns)
             check_room(Path(gettempdir()), 8 * shape[0] * shape[1])
@@ -175,14 +175,13 @@ class _Columns:
                 for values in self._values():
                     spool.write(values.tobytes())
                 spool.flush()
-                yield from gather(spool, 0, shape, _FLOAT, start, stop, rows)
+                yield from gather(spool, 0, shape, _FLOAT, 0, len(self.columns), rows)
             return
-        pieces, piece, skip = self._values(), np.empty(0), start * self.samples
-        for first in range(start, stop, rows):
-            batch, filled = np.empty(min(rows, stop - first) * self.samples), 0
+        pieces, piece, count = self._values(), np.empty(0), self.rows // self.samples
+        for first in range(0, count, rows):
+            batch, filled = np.empty(min(rows, count - first) * self.samples), 0
             while filled < len(batch):
                 piece = piece if len(piece) else next(pieces)[:, 0]
-                piece, skip = piece[skip:], max(skip - len(piece), 0)
                 taken = min(len(piece), len(batch) - filled)
                 batch[filled : filled + taken] = piece[:taken]
                 piece, filled = piece[taken:], filled + taken
@@ -220,9 +219,7 @@ def _by_columns(
     attributes["provenance"] = {"header": header}
     traces = _Columns(table, columns, factors, axis, samples, rows)
     held = {} if start is None or segments > 1 else {"start_time": Held.of(start, count)}
-    return TraceSet(
-        path, "text", count, samples, _FLOAT, reader(traces.span, count, False), held, attributes
-    )
+    return TraceSet(path, "text", count, samples, _FLOAT, traces.read, held, attributes)
 
 
 def _by_rows(
@@ -250,12 +247,12 @@ def _by_rows(
     check_matrix(table.path, (rows, len(columns)), _FLOAT)
     factor = sample_factor(table, titles[columns[0]]) or 1.0
 
-    def span(start: int, stop: int, most: int) -> Iterator[NDArray[Any]]:
-        row = 0
-        for lines in table.rows():
-            for first in range(max(start - row, 0), min(stop - row, len(lines)), most):
-                yield table.values(lines[first : min(first + most, stop - row)], columns) * factor
-            if (row := row + len(lines)) >= stop:
+    def read(most: int) -> Iterator[NDArray[Any]]:
+        for held, lines in numbered(table.rows()):
+            lines = lines[: rows - held.start]
+            for first in range(0, len(lines), most):
+                yield table.values(lines[first : first + most], columns) * factor
+            if held.stop >= rows:
                 return
         raise InputError(f"{table.path} changed while it was being read")
 
@@ -264,9 +261,7 @@ def _by_rows(
         name = titles[i] or f"column{i + 1}"
         others["group" if is_label(name) and "group" not in others else name] = i
     described = {name: partial(_column, table, i) for name, i in others.items()}
-    return TraceSet(
-        table.path, "text", rows, len(columns), _FLOAT, reader(span, rows, False), described
-    )
+    return TraceSet(table.path, "text", rows, len(columns), _FLOAT, read, described)
 
 
 def _column(table: Table, column: int) -> NDArray[Any]:
