@@ -1,13 +1,12 @@
 """The success rate against the number of traces, from disjoint parts of one file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryFile, gettempdir
-from typing import IO, Any, NamedTuple
+from tempfile import gettempdir
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ladderlab import InputError
 from ladderlab.analysis.attacks.options import File, Options
@@ -16,9 +15,10 @@ from ladderlab.analysis.attacks.registry import METHODS, attack, method_named
 from ladderlab.analysis.attacks.scoring import score
 from ladderlab.analysis.attacks.stepwise import MIN_TRACES
 from ladderlab.analysis.attacks.view import View
+from ladderlab.analysis.preprocessing.stage import Spool, rows_of
 from ladderlab.tracesets.disk import check_room
 from ladderlab.tracesets.samplemap import SampleMap
-from ladderlab.tracesets.traceset import TraceSet
+from ladderlab.tracesets.traceset import TraceSet, numbered
 
 
 class Rate(NamedTuple):
@@ -34,22 +34,18 @@ def _counts(traces: int) -> list[int]:
     return [count for count in counts if count <= traces] or [traces]
 
 
-def _part(view: View, file: IO[bytes], samples: int, rows: range) -> TraceSet:
-    whole, sample_map = view.trace_set, view.sample_map
+def _cut(view: View, traces: int, samples: int) -> TraceSet:
+    """The first samples of the first traces, on disk so that they are preprocessed only once."""
+    whole, sample_map = rows_of(view.trace_set, range(traces)), view.sample_map
     assert sample_map is not None
-    dtype = whole.dtype.newbyteorder("=")
-
-    def read(size: int) -> Iterator[NDArray[Any]]:
-        for first in rows[::size]:
-            file.seek(first * samples * dtype.itemsize)
-            data = file.read(min(size, rows.stop - first) * samples * dtype.itemsize)
-            yield np.frombuffer(data, dtype).reshape(-1, samples)
-
+    check_room(Path(gettempdir()), traces * samples * whole.dtype.itemsize)
+    spool = Spool(samples, whole.dtype)
+    for rows, batch in numbered(whole.batches()):
+        spool.write(rows.start, batch[:, :samples])
     spans = tuple(span for span in sample_map.spans if span.start < samples)
-    columns = {name: lambda get=get: get()[rows] for name, get in whole.columns.items()}
     cut = SampleMap(spans, sample_map.sites, sample_map.site_index[:samples])
-    attributes = whole.attributes
-    return TraceSet(whole.path, "part", len(rows), samples, dtype, read, columns, attributes, cut)
+    stored = spool.trace_set(whole)
+    return replace(stored, columns=whole.columns, attributes=whole.attributes, sample_map=cut)
 
 
 def _succeeds(method: str, part: TraceSet) -> bool:
@@ -79,18 +75,13 @@ def success_rates(
     view = open_profile(replace(options, profile=file)).view  # `attack` hides the keys again
     total = min(view.traces, options.traces or view.traces)
     kept = list(view.steps.values())[:steps]
-    samples, rates = kept[-1].stop, list[Rate]()
-    check_room(Path(gettempdir()), total * samples * view.trace_set.dtype.itemsize)
-    with TemporaryFile() as scratch:
-        for batch in view.batches(total):
-            scratch.write(batch[:, :samples].tobytes())
-        for count in _counts(total) if counts is None else counts:
-            if not 0 < count <= total:
-                raise InputError(f"{view.name} has {total:,} traces, not {count:,}")
-            firsts = range(0, total - count + 1, count)[:trials]
-            parts = [_part(view, scratch, samples, range(i, i + count)) for i in firsts]
-            successes = sum(_succeeds(method, part) for part in parts)
-            rates.append(Rate(count, len(parts), successes, len(kept)))
-            if counts is None and [r.successes == r.trials for r in rates[-2:]] == [True, True]:
-                break
+    traces, rates = _cut(view, total, kept[-1].stop), list[Rate]()
+    for count in _counts(total) if counts is None else counts:
+        if not 0 < count <= total:
+            raise InputError(f"{view.name} has {total:,} traces, not {count:,}")
+        firsts = range(0, total - count + 1, count)[:trials]
+        successes = sum(_succeeds(method, rows_of(traces, range(i, i + count))) for i in firsts)
+        rates.append(Rate(count, len(firsts), successes, len(kept)))
+        if counts is None and [r.successes == r.trials for r in rates[-2:]] == [True, True]:
+            break
     return rates

@@ -9,7 +9,7 @@ import numpy as np
 from ladderlab import InputError
 from ladderlab.analysis.preprocessing import matching
 from ladderlab.analysis.preprocessing.stage import Array, Spool, Stage, derived, float_type, pilot
-from ladderlab.tracesets.traceset import TraceSet
+from ladderlab.tracesets.traceset import TraceSet, numbered
 
 _REACH = 256  # samples that are searched either way, unless the pieces are short
 _ROUNDS = 3  # of aligning the pilot traces and averaging them
@@ -129,15 +129,15 @@ def find_shifts(
         # removes about one sample's worth of it.
         removed = (2 * r * gains).sum() / max((1 - r * r).sum(), 1e-3 * r.size)
         subsample = bool(removed > _PAYS + 4 / min(map(len, patterns.pieces)))
-    spool, at_limit, poor = Spool(len(starts)), 0, 0
+    spool, at_limit, poor = Spool(len(starts), np.dtype(np.float64)), 0, 0
     least, most = np.full(len(starts), np.inf), np.full(len(starts), -np.inf)
-    for batch in traces.read(max(1, _AT_A_TIME // traces.samples)):
+    for rows, batch in numbered(traces.read(max(1, _AT_A_TIME // traces.samples))):
         shifts, r, _ = matching.track(matching.standardized(batch), patterns.pieces, starts, reach)
         moves = np.abs(np.diff(np.rint(shifts), prepend=0))
         at_limit += int(np.count_nonzero((moves >= reach).any(axis=1)))
         poor += int(np.count_nonzero((r < usual / 2).any(axis=1)))
         shifts = shifts if subsample else np.rint(shifts)
-        spool.append(shifts)
+        spool.write(rows.start, shifts)
         least, most = np.minimum(least, shifts.min(axis=0)), np.maximum(most, shifts.max(axis=0))
     return Found(spool, least, most, subsample, reach, at_limit, poor, float(np.median(usual)))
 
@@ -158,7 +158,7 @@ def shifted(traces: TraceSet, found: Found, starts: Sequence[int], stops: Sequen
     dtype = float_type(traces.dtype) if found.subsample else traces.dtype
 
     def transform(rows: slice, batch: Array) -> Array:
-        shifts = found.shifts.rows(rows.start, len(batch))
+        shifts = found.shifts.read(rows.start, rows.stop)
         aligned, at = np.empty((len(batch), len(origins)), dtype), 0
         for k, start, size in pieces:
             if found.subsample:

@@ -121,26 +121,30 @@ def sampled(batches: Iterable[Array], traces: int, count: int) -> Array:
 
 
 class Spool:
-    """Rows of floats in a temporary file, so that memory does not grow with the traces."""
+    """A matrix in a temporary file, so that memory does not grow with the traces."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, dtype: np.dtype[Any]) -> None:
         self._file, self._lock = TemporaryFile(), Lock()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self.width, self.count = width, 0
+        self.width, self.dtype = width, dtype.newbyteorder("=")
+        self._row_bytes = width * dtype.itemsize
 
-    def append(self, rows: Array) -> None:
+    def write(self, first: int, rows: Array) -> None:
         with self._lock:
-            self._file.seek(8 * self.width * self.count)
-            self._file.write(rows.astype(np.float64).tobytes())
-            self.count += len(rows)
+            self._file.seek(first * self._row_bytes)
+            self._file.write(np.asarray(rows, self.dtype).tobytes())
 
-    def rows(self, first: int, count: int) -> NDArray[np.float64]:
+    def read(self, start: int, stop: int) -> Array:
         with self._lock:
-            self._file.seek(8 * self.width * first)
-            return np.frombuffer(self._file.read(8 * self.width * count)).reshape(-1, self.width)
+            self._file.seek(start * self._row_bytes)
+            data = self._file.read((stop - start) * self._row_bytes)
+        return np.frombuffer(data, self.dtype).reshape(-1, self.width)
 
     def trace_set(self, source: TraceSet) -> TraceSet:
-        def read(rows: int) -> Iterator[Array]:
-            return (self.rows(first, rows) for first in range(0, self.count, rows))
+        """The matrix as traces. It has a row for each of the source's."""
 
-        return TraceSet(source.path, source.kind, self.count, self.width, np.dtype(float), read)
+        def span(start: int, stop: int, rows: int) -> Iterator[Array]:
+            return (self.read(at, min(at + rows, stop)) for at in range(start, stop, rows))
+
+        read = Seekable(span, source.traces)
+        return TraceSet(source.path, source.kind, source.traces, self.width, self.dtype, read)
