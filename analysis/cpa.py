@@ -176,10 +176,11 @@ class ClassCpa(ByClass):
         return _pearson(values.T @ self._sums.sums, counts @ values**2, measured, health, shape)
 
 
-def predicted_batches(
-    batches: Batches, model: Callable[[Any], ArrayLike] | ArrayLike, data: ArrayLike | None
-) -> tuple[tuple[int, ...], Any]:
-    """The shape of the hypotheses, and an iterator over batches with their predictions."""
+def accumulated(
+    kind: type, traces: Any, model: Callable[[Any], ArrayLike] | ArrayLike, data: ArrayLike | None
+) -> Any:
+    """A new accumulator of this kind, such as `Cpa`, fed all traces and their predictions."""
+    batches = Batches(traces)
     if callable(model) == (data is None):
         raise InputError("give either predictions, or a model and the data that it takes")
     predict = model if callable(model) else np.asarray
@@ -188,11 +189,11 @@ def predicted_batches(
         raise InputError(f"{batches.traces:,} traces need a row each, not a shape of {known.shape}")
     shape = np.shape(predict(known[:2]))[1:] or (1,)
     step = max(1, _PREDICTIONS // max(1, prod(shape)))
-    return shape, (
-        (batch[at : at + step], predict(known[rows][at : at + step]))
-        for rows, batch in batches
-        for at in range(0, len(batch), step)
-    )
+    accumulator = kind(batches.samples, shape, batches.dtype)
+    for rows, batch in batches:
+        for at in range(0, len(batch), step):
+            accumulator.update(batch[at : at + step], predict(known[rows][at : at + step]))
+    return accumulator
 
 
 def correlate(
@@ -203,9 +204,5 @@ def correlate(
     `model` takes some rows of `data`, which has one for each trace, and returns rows × hypotheses.
     Without `data` it is the array of predictions itself.
     """
-    batches = Batches(traces)
-    shape, pairs = predicted_batches(batches, model, data)
-    cpa = Cpa(batches.samples, shape, batches.dtype)
-    for batch, predictions in pairs:
-        cpa.update(batch, predictions)
+    cpa: Cpa = accumulated(Cpa, traces, model, data)
     return cpa.result()

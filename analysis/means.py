@@ -8,12 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ladderlab import InputError
-from ladderlab.analysis.batches import Batches
-from ladderlab.analysis.cpa import Cpa, Ranked, Shape, predicted_batches
+from ladderlab.analysis.cpa import Cpa, Ranked, Shape, accumulated
 from ladderlab.analysis.inputs import as_array, check_merge
+from ladderlab.analysis.means_sums import ROUNDING
 from ladderlab.analysis.moments import Floats
-
-_ROUNDING = 1e-13  # noise below this share of the whole variance is none
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +58,7 @@ class DifferenceOfMeans:
         ones = (bits.sums + n * bits.pivots).astype(np.int64).reshape(cpa.blind.shape)
         scale = np.where(cpa.blind, 0, np.sqrt(n / ones / (n - ones)))
         difference = r * scale[..., None] * np.sqrt(self._cpa.measured.spread()[0])
-        noise = np.where(1 - r * r < _ROUNDING, 0, 1 - r * r)
+        noise = np.where(1 - r * r < ROUNDING, 0, 1 - r * r)
         t = r * np.sqrt((n - 2) / noise) if n > 2 else 0 * r
         return MeansResult(n, cpa.nan, cpa.constant, cpa.blind, difference, t, ones)
 
@@ -69,9 +67,5 @@ def difference_of_means(
     traces: Any, model: Callable[[Any], ArrayLike] | ArrayLike, data: ArrayLike | None = None
 ) -> MeansResult:
     """As `correlate`, with a model that predicts bits."""
-    batches = Batches(traces)
-    shape, pairs = predicted_batches(batches, model, data)
-    means = DifferenceOfMeans(batches.samples, shape, batches.dtype)
-    for batch, bits in pairs:
-        means.update(batch, bits)
+    means: DifferenceOfMeans = accumulated(DifferenceOfMeans, traces, model, data)
     return means.result()

@@ -17,6 +17,7 @@ from ladderlab.analysis.moments import Floats
 from ladderlab.analysis.threads import by_columns
 from ladderlab.analysis.verdict.faults import DEAD, NOT_FINITE, Mask, describe_samples
 
+ROUNDING = 1e-13  # noise below this share of the whole variance is none
 _CACHED = 1 << 20  # bytes of short rows that are sorted by class together
 
 

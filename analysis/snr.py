@@ -10,10 +10,8 @@ from ladderlab import InputError
 from ladderlab.analysis.batches import Batches
 from ladderlab.analysis.classes import ByClass
 from ladderlab.analysis.inputs import as_array, as_labels
-from ladderlab.analysis.means_sums import Health
+from ladderlab.analysis.means_sums import ROUNDING, Health
 from ladderlab.analysis.moments import Floats
-
-_ROUNDING = 1e-13  # noise below this share of the whole variance is none
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +50,7 @@ class Snr(ByClass):
             count = state.counts[label]
             between += (state.sums[label] - count * mean) ** 2 / count
         within = total - between
-        within[within < _ROUNDING * total] = 0
+        within[within < ROUNDING * total] = 0
         snr = np.where(health.constant, 0, between / within)
         return SnrResult(**vars(health), snr=snr, counts=state.counts.copy())
 
