@@ -6,9 +6,8 @@ repeats after some number of samples, which a key does not.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from ladderlab.analysis.moments import Floats
 
 _PERIODS = (*range(2, 257), *(1 << n for n in range(9, 13)))  # samples
 _REPEATS = 64  # at least, so that a period's mean takes next to nothing of the key with it

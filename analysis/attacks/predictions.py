@@ -93,9 +93,6 @@ class _Sums:
     def _state_after(self, bits: Bits) -> State:
         return self._states.get(bits) or [ladders.after(bits) for ladders in self._first]
 
-    def _accumulators(self, where: Sequence[OperationWindow], guesses: int) -> list[Cpa]:
-        return [Cpa(w.width, (guesses, len(w.words)), self._store.dtype) for w in where]
-
     def _batches_of(
         self, paths: Sequence[Bits], where: Sequence[OperationWindow]
     ) -> Iterator[tuple[range, list[tuple[NDArray[Any], NDArray[Any]]]]]:
@@ -120,7 +117,8 @@ class _Sums:
         self, paths: Sequence[Bits], where: Sequence[OperationWindow], counts: Collection[int]
     ) -> list[list[Cpa]]:
         """Each window's sums after each of these numbers of traces, and after all."""
-        sums, earlier = self._accumulators(where, 2 * len(paths)), []
+        sums = [Cpa(w.width, (2 * len(paths), len(w.words)), self._store.dtype) for w in where]
+        earlier = []
         for rows, pairs in self._batches_of(paths, where):
             done = rows.start
             for stop in sorted({rows.stop, *(n for n in counts if rows.start < n <= rows.stop)}):

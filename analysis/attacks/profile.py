@@ -18,15 +18,11 @@ class Profile:
     view: View
     columns: Mapping[str, NDArray[Any]]  # all of them, for the rows that the view has
 
-    def ladder_bits(self, row: int) -> list[int]:
-        """All the bits that the ladder of one trace worked through, blinded if it was."""
-        return ladder_bits(self.view, self.columns, row)
-
 
 def ladder_bits(
     view: View, columns: Mapping[str, NDArray[Any]], row: int, chosen: bytes | None = None
 ) -> list[int]:
-    """The true bits of one run, for profiling and scoring. `chosen` replaces its point."""
+    """The true bits of one run, blinded if it was. `chosen` replaces its point."""
     needed = ("secret", "point", "randomness")[: 3 if "blinding" in view.protection else 1]
     if missing := [name for name in needed if name not in columns]:
         raise InputError(f"{view.name} lacks the column {missing[0]!r}, so its keys are unknown")

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ladderlab.analysis.attacks.view import View
 from ladderlab.tracesets.disk import check_room
+from ladderlab.tracesets.traceset import numbered
 
 
 class StepStore:
@@ -24,14 +25,14 @@ class StepStore:
         sizes = [self.traces * width * self.dtype.itemsize for width in self._widths.values()]
         self._offsets = dict(zip(self._widths, accumulate(sizes, initial=0), strict=False))
         check_room(Path(gettempdir()), sum(sizes))
-        seen = stored = 0
-        for batch in view.batches():
-            wanted = kept[seen : seen + len(batch)]
+        stored = 0
+        for seen, batch in numbered(view.batches()):
+            wanted = kept[seen]
             rows = batch if wanted.all() else batch[wanted]
             for step, samples in view.steps.items():
                 self._seek(step, stored)
                 self._file.write(rows[:, samples].tobytes())
-            seen, stored = seen + len(batch), stored + len(rows)
+            stored += len(rows)
 
     def _seek(self, step: int, row: int) -> None:
         self._file.seek(self._offsets[step] + row * self._widths[step] * self.dtype.itemsize)

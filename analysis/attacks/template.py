@@ -13,7 +13,7 @@ import numpy as np
 
 from ladderlab import InputError
 from ladderlab.analysis.attacks.options import Options
-from ladderlab.analysis.attacks.profile import Profile, open_profile
+from ladderlab.analysis.attacks.profile import Profile, ladder_bits, open_profile
 from ladderlab.analysis.attacks.result import Guess, swaps_of
 from ladderlab.analysis.attacks.swaps import Layout, guess_from, is_masked
 from ladderlab.analysis.attacks.swaps.model import (
@@ -145,7 +145,7 @@ def _row_labels(profile: Profile) -> dict[str, Labels]:
 
 
 def _run_labels(profile: Profile, row: int) -> dict[str, Sequence[int]]:
-    view, bits = profile.view, profile.ladder_bits(row)
+    view, bits = profile.view, ladder_bits(profile.view, profile.columns, row)
     labels: dict[str, Sequence[int]] = {"swaps": swaps_of(bits), "bits": bits}
     if "masked-swap" in view.protection and "randomness" in profile.columns:
         size = view.scheme.randomness_layout(view.protection)["masked-swap"]
