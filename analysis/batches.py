@@ -15,7 +15,7 @@ from ladderlab.analysis.inputs import as_array
 from ladderlab.analysis.loop import Batch, Executor, cut
 from ladderlab.analysis.moments import STRIPE
 from ladderlab.tracesets.source import TileSink
-from ladderlab.tracesets.traceset import BATCH_BYTES, TraceSet
+from ladderlab.tracesets.traceset import BATCH_BYTES, TraceSet, numbered
 
 _TILE = 1 << 22  # samples of an array that are read at a time
 _RESIDENT = 16  # tiles of a mapped file that are read before letting go of their pages
@@ -39,10 +39,7 @@ class Batches:
 
     def __iter__(self) -> Iterator[tuple[slice, NDArray[Any]]]:
         """Each batch, after the rows that it holds."""
-        first = 0
-        for batch in self._read():
-            yield slice(first, first + len(batch)), batch
-            first += len(batch)
+        return numbered(self._read())
 
     def _read(self) -> Iterator[NDArray[Any]]:
         source = self._source

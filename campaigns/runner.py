@@ -66,14 +66,13 @@ def run(
             # It connects to nothing until the folder is ours.
             connect, name = on_bench(stack.enter_context(Bench(config))), f"{name}-{config.name}"
         backend = backend_for(campaign, connect)
-        restarts = backend.build() is not None
-        if replace and not restarts:
-            raise InputError(
-                "--replace is for [firmware] campaigns, whose traces are quickly redone"
-            )
-        folder = Folder(
-            Path("runs", name) if out is None else Path(out), campaign, restarts, replace
+        restarts, path = (
+            backend.build() is not None,
+            Path("runs", name) if out is None else Path(out),
         )
+        if replace and not restarts:
+            raise InputError("--replace is for [firmware] campaigns, which are quickly redone")
+        folder = Folder(path, campaign, restarts, replace)
         stack.enter_context(folder.locked())
         workers = stack.enter_context(open_cluster(cluster, progress))
         outcomes = {
@@ -103,16 +102,12 @@ def _prepare(
     def start_anew() -> None:
         folder.retire()
         moved = f"; the last results are in {folder.previous}" if folder.previous.exists() else ""
-        progress.note(
-            f"The ELF, the campaign or the emulator has changed, so this starts anew{moved}"
-        )
+        progress.note(f"The ELF, the campaign or ladderlab has changed, so this starts anew{moved}")
 
     if build:  # another build's results leave first, so that none stays if this one fails to open
         now = {"campaign": campaign.identity(), **build}
-        if any(
-            changes(now | {k: old[k] for k in now if k in old}, now)
-            for old in folder.origins().values()
-        ):
+        begun = ({key: old.get(key, now[key]) for key in now} for old in folder.origins().values())
+        if any(changes(old, now) for old in begun):
             start_anew()
     opened = [(plan, backend.open(plan, progress)) for plan in map(backend.plan, campaign.variants)]
     variants = [VariantRun(backend, *each, folder, keep, workers) for each in opened]

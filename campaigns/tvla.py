@@ -17,7 +17,7 @@ from ladderlab.campaigns.cluster import Cluster, open_cluster
 from ladderlab.campaigns.engine.attributes import fault_counts
 from ladderlab.campaigns.engine.coverage import between, relabelled
 from ladderlab.campaigns.engine.detection import Detection, Tests
-from ladderlab.campaigns.engine.stored import joined
+from ladderlab.campaigns.engine.stored import in_sequence
 from ladderlab.campaigns.outcome import Outcome, conclude
 from ladderlab.campaigns.progress import Progress
 from ladderlab.tracesets.arrays import check_not_turned
@@ -94,4 +94,4 @@ def _labelled(
         labels = np.repeat(np.array([0, 1], np.uint8), [limit or file.traces for file in files])
         if rails := files[0].rails or files[1].rails:
             attributes["rails"] = rails
-    return replace(joined(files, limit), attributes=attributes), labels
+    return replace(in_sequence(files, limit), attributes=attributes), labels

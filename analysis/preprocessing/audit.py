@@ -12,6 +12,7 @@ from ladderlab.analysis.preprocessing.pipeline import Preprocessed, Shifts
 from ladderlab.analysis.tvla import TTest
 from ladderlab.analysis.verdict import DoubtKind, Evidence, Leak
 from ladderlab.analysis.welch import MINIMUM_CLASS
+from ladderlab.tracesets.traceset import numbered
 
 Groups = NDArray[np.uint8]
 Facts = dict[str, Any]  # JSON values
@@ -56,10 +57,9 @@ def _test_shifts(shifts: Shifts, groups: Groups, alpha: float) -> Evidence:
     """When each piece starts, and how long each lasts, which trigger jitter does not blur."""
     # Order 2, because a fixed input's time may be constant about the random inputs' mean.
     order = 2 if np.bincount(groups, minlength=2).min() >= MINIMUM_CLASS[2] else 1
-    test, done = TTest(2 * shifts.values.samples - 1, np.float64, order, _NO_RAILS), 0
-    for batch in shifts.values.batches():
-        test.update(np.hstack([batch, np.diff(batch)]), groups[done : done + len(batch)])
-        done += len(batch)
+    test = TTest(2 * shifts.values.samples - 1, np.float64, order, _NO_RAILS)
+    for rows, batch in numbered(shifts.values.batches()):
+        test.update(np.hstack([batch, np.diff(batch)]), groups[rows])
     result = test.result(alpha)
     size = f"|t| {result.max_t:.3g}, threshold {result.threshold:.3g}"
     told = f"the shifts that {shifts.step} took out"

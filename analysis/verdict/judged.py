@@ -21,6 +21,10 @@ class Places:
     skipped: Mask | None = None  # some runs did not execute these, so they are not judged
     first: int = 0  # the first one's number, if they are a part of longer traces
 
+    def within(self, part: range) -> "Places":
+        skipped = None if self.skipped is None else self.skipped[part.start : part.stop]
+        return Places(None, self.exact, skipped, part.start)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Judged(ABC):

@@ -1,132 +1,38 @@
-"""A variant's source as the loop's feed, and its trace file and checkpoint as the loop's store."""
+"""Running the loop for one variant, from where its run folder left off."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+import gc
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from threading import Event
 from time import monotonic
-from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ladderlab.analysis.assessment import Assessment
-from ladderlab.analysis.executors import InTurn
-from ladderlab.analysis.loop import Batch, Store, cut
-from ladderlab.campaigns.engine.checked import record_checked
+from ladderlab.analysis.loop import Executor, Feed, Store, accumulate
+from ladderlab.analysis.verdict import Evidence
+from ladderlab.analysis.verdict.judged import Places
+from ladderlab.campaigns.cluster import Cluster
+from ladderlab.campaigns.engine.backend import Connect
+from ladderlab.campaigns.engine.feed import Gathering, SourceFeed, Taken
 from ladderlab.campaigns.engine.folder import Folder
-from ladderlab.campaigns.engine.plan import Plan, columns_of
+from ladderlab.campaigns.engine.parts import joined, load_part, save_part
+from ladderlab.campaigns.engine.plan import Plan
+from ladderlab.campaigns.engine.spread import spread
+from ladderlab.campaigns.progress import Progress
+from ladderlab.campaigns.targets import Target
 from ladderlab.tracesets.disk import replacing
-from ladderlab.tracesets.formats.ets import read_tiles
-from ladderlab.tracesets.source import FAULTS, Instrument, Rows, TileSink, TraceSource
-from ladderlab.tracesets.writer import TraceWriter
+from ladderlab.tracesets.source import FAULTS, Instrument, TraceSource
+from ladderlab.tracesets.writer import TraceWriter, part_path
 
 CHECKPOINT_SECONDS = 10.0
 _BATCHES_BETWEEN_MARKS = 8
 
-
-@runtime_checkable
-class Gathering(Protocol):
-    """A source that notes things beside its traces. They must outlast a process, as sums do."""
-
-    on_finding: Callable[[Any], None]  # it gets all notes whenever there is a new one
-
-    def gathered(self) -> Any:
-        """All that it has noted so far, as JSON values."""
-
-    def gather(self, noted: Any, /) -> None:
-        """Take in another's notes. Notes that come twice must count once."""
+_WATCH_SHARE = 0.05  # of the time, at most, for the running max |t|
 
 
-@dataclass
-class Taken:
-    """What is kept of a new batch, beside its samples."""
-
-    groups: Rows
-    columns: dict[str, Rows]
-    first_trace: list[NDArray[Any]] = field(default_factory=list)  # by tile, in the first batch
-    noted: Any = None  # by a `Gathering` source on a cluster's worker
-
-
-@dataclass
-class SourceFeed:
-    """Draws inputs, runs them and checks the outputs. The first `stored` traces come from `file`.
-
-    An instrument records on a thread of its own, which checks at once so that it can repeat a run.
-    So it records the next batch while the last one goes to the sums and the file.
-    """
-
-    plan: Plan
-    source: TraceSource
-    writer: TraceWriter | None = None
-    file: Path | None = None
-    stored: int = 0
-    on_recorded: Callable[[], None] = lambda: None  # an instrument's batch is in the sums
-
-    def __post_init__(self) -> None:
-        self.faults = np.zeros(len(FAULTS), np.int64)
-        self._recorder = ThreadPoolExecutor(1)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._recorder.shutdown(cancel_futures=True)
-
-    @property
-    def traces(self) -> int:
-        return self.plan.campaign.traces
-
-    def executor(self, threads: int) -> InTurn:
-        if isinstance(self.source, Instrument):  # its batches cannot be made again, so none queues
-            return InTurn(1, ahead=0)
-        return InTurn(threads if self.source.concurrent else 1)
-
-    def batches(self, rows: range, stop: Event) -> Iterator[Batch]:
-        size, old = self.source.batch_size, max(0, self.stored - rows.start)
-        for some in cut(rows[:old], size):
-            assert self.file
-            yield Batch(some, partial(read_tiles, self.file, some))
-        for some in cut(rows[old:], size):
-            yield self._new_batch(some, stop)
-
-    def _new_batch(self, rows: range, stop: Event) -> Batch:
-        groups, inputs = self.plan.draw(rows.start, len(rows))
-        taken, recording = Taken(groups, columns_of(inputs)), None
-        if isinstance(self.source, Instrument):
-            recording = self._recorder.submit(record_checked, self.plan, self.source, inputs, stop)
-
-        def pour(sink: TileSink) -> None:
-            def keep(sample: int, tile: NDArray[Any]) -> None:
-                if rows.start == 0:
-                    taken.first_trace.append(tile[0].copy())
-                if self.writer:
-                    self.writer.write_tile(rows.start, sample, tile)
-                sink(sample, tile)
-
-            if recording is None:
-                taken.columns["output"] = self.source.capture(inputs, keep)
-                return
-            recorded = recording.result()
-            keep(0, recorded.traces)
-            # The counts are committed with their traces, and so survive a crash.
-            faults = recorded.faults.clip(0, 255).astype(np.uint8)
-            taken.columns |= {"output": recorded.outputs, "faults": faults}
-            self.on_recorded()
-
-        def accept() -> Taken:
-            if recording is None:
-                self.plan.check(inputs, taken.columns["output"])
-            else:
-                self.faults += taken.columns["faults"].sum(axis=0, dtype=np.int64)
-            return taken
-
-        return Batch(rows, pour, accept)
-
-
-def spaced(milestones: Sequence[int], batch_size: int) -> set[int]:
+def _spaced(milestones: Sequence[int], batch_size: int) -> set[int]:
     """Every mark stops all threads, so after the first few they lie several batches apart."""
     marks = [0]
     for count in milestones:
@@ -136,8 +42,8 @@ def spaced(milestones: Sequence[int], batch_size: int) -> set[int]:
     return set(marks[1:])
 
 
-class RunStore(Store):
-    """One variant's place in a run folder."""
+class _RunStore(Store):
+    """One variant's trace file, checkpoint and first trace."""
 
     def __init__(self, feed: SourceFeed, assessment: Assessment | None, folder: Folder) -> None:
         self._source, self._writer, self._assessment = feed.source, feed.writer, assessment
@@ -168,3 +74,115 @@ class RunStore(Store):
             began = monotonic()
             self._assessment.save(self._checkpoint)
             self._interval = CHECKPOINT_SECONDS * max(1, 2 * (monotonic() - began))  # 5% at most
+
+
+class _Watch:
+    """Tells how a capture stands. On a bench, that includes its faults and max |t| so far."""
+
+    def __init__(self, feed: SourceFeed, assessment: Assessment | None, progress: Progress) -> None:
+        self._feed, self._assessment, self._progress = feed, assessment, progress
+        self._max_t: float | None = None
+        self._next_look = 0.0
+        feed.on_recorded = self._look
+        if feed.writer and isinstance(feed.source, Instrument):
+            feed.faults += feed.writer.read_column("faults").sum(axis=0, dtype=np.int64)
+
+    def _look(self) -> None:
+        if self._assessment and (began := monotonic()) >= self._next_look:
+            self._max_t = self._assessment.max_t()
+            self._next_look = began + (monotonic() - began) / _WATCH_SHARE
+
+    def advance(self, done: int) -> None:
+        feed = self._feed
+        if feed.writer and isinstance(feed.source, Instrument):
+            done = max(done, feed.stored)  # below that, the sums are catching up
+            faults = dict(zip(FAULTS, feed.faults.tolist(), strict=True))
+            self._progress.watch(feed.plan.name, self._max_t, faults)
+        self._progress.advance(feed.plan.name, done, feed.traces)
+
+
+@dataclass(frozen=True)
+class Capture:
+    plan: Plan
+    target: Target
+    folder: Folder
+    cluster: Cluster | None
+    threads: int
+    progress: Progress
+
+    def assessment(self, source: TraceSource) -> Assessment:
+        form, order = source.format, self.plan.campaign.order
+        return Assessment(self.plan.groups(), form.samples, form.dtype, order, rails=form.rails)
+
+    def complete(
+        self, assessment: Assessment | None, writer: TraceWriter | None, connect: Connect
+    ) -> None:
+        """Bring the sums, the trace file or both to the planned count."""
+        name, total, note = self.plan.name, self.plan.campaign.traces, self.progress.note
+        file, checkpoint = self.folder.traces(name), self.folder.checkpoint(name)
+        if assessment and checkpoint.exists() and not writer:
+            assessment.restore(checkpoint)
+        summed = assessment.count if assessment else 0
+        if not writer and (file.exists() or summed == total):
+            note(f"{name} was finished earlier")
+            if not assessment or summed == total:
+                return
+        elif done := writer.finished if writer else summed:
+            note(f"{name} resumes after {done:,} traces")
+        with SourceFeed(self.plan, self.target.source, writer) as feed:
+            if writer:
+                feed.file, feed.stored = part_path(file), writer.finished
+            elif file.exists():
+                feed.file, feed.stored = file, total
+            advance = _Watch(feed, assessment, self.progress).advance
+            self._accumulate(feed, assessment, self.folder, connect, advance)
+        if writer:
+            writer.finish()
+
+    def in_parts(self, alpha: float, places: Places) -> Evidence:
+        """Test each part with all the runs, so that long traces need no more memory."""
+        name, total, parts = self.plan.name, self.plan.campaign.traces, self.target.parts
+        starts, files = sorted(part.samples.start for part in parts), {}
+
+        def advance(finished: int, count: int) -> None:
+            self.progress.advance(name, (finished * total + count) // len(parts), total)
+
+        for finished, (samples, source, connect) in enumerate(parts):
+            folder = self.folder.part(name, starts.index(samples.start))
+            files[samples] = file = folder.state(name, "t.npz")
+            share = alpha * len(samples) / self.target.source.format.samples
+            if file.exists() and load_part(file).alpha == share:
+                continue
+            sums, checkpoint = self.assessment(source), folder.checkpoint(name)
+            if checkpoint.exists():
+                sums.restore(checkpoint)
+            feed = SourceFeed(self.plan, source)
+            self._accumulate(feed, sums, folder, connect, partial(advance, finished))
+            save_part(sums.examined(share, places.within(samples)), file)
+            checkpoint.unlink()
+            del sums
+            gc.collect()  # the threads leave cycles that hold the sums
+        return joined(files, self.target.source.sample_map, alpha)
+
+    def _accumulate(
+        self,
+        feed: SourceFeed,
+        assessment: Assessment | None,
+        folder: Folder,
+        connect: Connect,
+        advance: Callable[[int], None],
+    ) -> None:
+        start = assessment.count if assessment else feed.stored
+        here: tuple[Feed, Executor] = feed, feed.executor(self.threads)
+        there = self.cluster and spread(feed, connect, self.cluster, folder, bool(assessment))
+        with there or nullcontext(here) as (source, executor):
+            advance(start)
+            accumulate(
+                source,
+                [assessment] if assessment else [],
+                executor=executor,
+                store=_RunStore(feed, assessment, folder),
+                rows=range(start, feed.traces),
+                marks=_spaced(assessment.milestones, feed.source.batch_size) if assessment else (),
+                advance=advance,
+            )

@@ -26,7 +26,7 @@ from ladderlab.campaigns.cluster import COPIES, Cluster
 from ladderlab.campaigns.engine.attributes import is_exact
 from ladderlab.campaigns.engine.coverage import after_window
 from ladderlab.campaigns.engine.shared import Shared, sharing
-from ladderlab.campaigns.engine.stored import RemoteFeed, StoredFeed, joined
+from ladderlab.campaigns.engine.stored import RemoteFeed, StoredFeed, in_sequence
 from ladderlab.campaigns.progress import Progress
 from ladderlab.tracesets.files import Stored
 from ladderlab.tracesets.limits import check_memory, memory_limit
@@ -131,7 +131,7 @@ class Detection:
     def _on_one_worker(self, shared: Shared, attributes: Mapping[str, Any]) -> Found:
         with shared.opened() as files:
             self.tests.check_size(files, self.limit)
-            source = replace(joined(files, self.limit), attributes=attributes)
+            source = replace(in_sequence(files, self.limit), attributes=attributes)
             return self._gather(source, Progress(), None)
 
     def _gather(

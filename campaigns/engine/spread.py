@@ -14,7 +14,7 @@ from ladderlab.analysis.loop import Advance, Batch, Detector, Feed, cut
 from ladderlab.analysis.moments import Moments
 from ladderlab.campaigns.cluster import COPIES, MOST_SHARES, Cluster, ClusterError, Workspace
 from ladderlab.campaigns.engine.backend import SHORTER_WINDOW, Connect
-from ladderlab.campaigns.engine.capture import Gathering, SourceFeed, Taken
+from ladderlab.campaigns.engine.feed import Gathering, SourceFeed, Taken
 from ladderlab.campaigns.engine.folder import Folder
 from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.engine.resume import changes, origin_of, refuse

@@ -21,7 +21,7 @@ from ladderlab.campaigns.cluster import MOST_SHARES, Cluster
 from ladderlab.campaigns.engine.shared import Shared
 from ladderlab.campaigns.engine.spread import OnCluster
 from ladderlab.tracesets.source import TileSink
-from ladderlab.tracesets.traceset import Seekable, TraceSet
+from ladderlab.tracesets.traceset import Seekable, TraceSet, reader
 
 _CACHED_BYTES = 4 << 20  # a batch this small is still in the processor's cache when it is summed
 _ROWS, _MOST_BYTES = 64, 64 << 20  # but each batch passes over all the sums, so rows count too
@@ -31,7 +31,7 @@ _THREADS_BYTES = 400 << 20  # for all threads' own sums and batches
 SHARE_SAMPLES, SHARE_TRACES = 1 << 32, 8192
 
 
-def joined(files: Sequence[TraceSet], limit: int | None) -> TraceSet:
+def in_sequence(files: Sequence[TraceSet], limit: int | None) -> TraceSet:
     """The first `limit` traces of each file, one file after the other, without columns."""
     counts = [limit or file.traces for file in files]
 
@@ -41,7 +41,7 @@ def joined(files: Sequence[TraceSet], limit: int | None) -> TraceSet:
             start, stop = start - count, stop - count
 
     seekable = all(isinstance(file.read, Seekable) for file in files)
-    read = Seekable(span, sum(counts)) if seekable else partial(span, 0, sum(counts))
+    read = reader(span, sum(counts), seekable)
     sample_map = files[0].sample_map or files[-1].sample_map
     return replace(files[0], traces=sum(counts), read=read, columns={}, sample_map=sample_map)
 
@@ -98,7 +98,7 @@ class RemoteFeed:
     pipeline: Pipeline
 
     def _part(self, files: Sequence[TraceSet], rows: range) -> TraceSet:
-        part = rows_of(joined(files, self.limit), rows)
+        part = rows_of(in_sequence(files, self.limit), rows)
         return self.pipeline.apply(part) if self.pipeline else part
 
     def batches(self, rows: range, stop: Event) -> Iterator[Batch]:

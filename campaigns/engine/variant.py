@@ -1,33 +1,28 @@
-"""One variant of a run: capturing the traces that it still lacks, and judging them all."""
+"""One variant of a run: whether its folder can be continued, and the way to its outcome."""
 
-import gc
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab.analysis.assessment import Assessment
-from ladderlab.analysis.loop import Executor, Feed, accumulate
 from ladderlab.analysis.preprocessing import parse
 from ladderlab.analysis.verdict import Coverage, Evidence, Leak
 from ladderlab.analysis.verdict.judged import Places
 from ladderlab.campaigns.cluster import Cluster
 from ladderlab.campaigns.engine.attributes import fault_counts, is_exact, trace_attributes
-from ladderlab.campaigns.engine.backend import Backend, Connect
-from ladderlab.campaigns.engine.capture import Gathering, RunStore, SourceFeed, spaced
+from ladderlab.campaigns.engine.backend import Backend
+from ladderlab.campaigns.engine.capture import Capture
 from ladderlab.campaigns.engine.checked import capture_checked
 from ladderlab.campaigns.engine.detection import Detection, Found, Tests
+from ladderlab.campaigns.engine.feed import Gathering
 from ladderlab.campaigns.engine.folder import Folder, read_json, write_json
-from ladderlab.campaigns.engine.parts import joined, load_part, save_part
 from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.engine.resume import Changes, changes, deciding, origin_of, refuse
-from ladderlab.campaigns.engine.spread import spread
 from ladderlab.campaigns.outcome import Outcome, conclude
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.release import code_digest
@@ -35,11 +30,10 @@ from ladderlab.campaigns.targets import Target
 from ladderlab.tracesets.files import Stored
 from ladderlab.tracesets.formats.ets import attributes_of, read_ets, write_coverage
 from ladderlab.tracesets.formats.npy import read_array
-from ladderlab.tracesets.source import FAULTS, Instrument, TimingLeak, TraceSource
+from ladderlab.tracesets.source import FAULTS, Instrument, TimingLeak
 from ladderlab.tracesets.writer import TraceWriter, part_path
 
 REPORT_BYTES = 4 << 20  # for each variant, generously
-_WATCH_SHARE = 0.05  # of the time, at most, for the running max |t|
 
 
 class VariantRun:
@@ -61,10 +55,8 @@ class VariantRun:
         # Today's set-up says nothing of traces that were all measured before.
         self.target = replace(target, caveats=()) if self.unique and self.file.exists() else target
         self.tested = campaign.test != "attack"
-        steps = parse(campaign.preprocess)
-        self.tests = Tests(
-            campaign.order, campaign.alpha, campaign.chi_square, campaign.bivariate, steps
-        )
+        keys = campaign.model_dump(include={"order", "alpha", "chi_square", "bivariate"})
+        self.tests = Tests(**keys, pipeline=parse(campaign.preprocess))
         read_again = campaign.attacks or campaign.preprocess or self.tests.further
         unfinished = part_path(self.file).exists()
         self.keep = bool(keep or unfinished or read_again or not self.tested or self.unique)
@@ -139,19 +131,23 @@ class VariantRun:
                 source.gather(read_json(notes))
             source.on_finding = partial(write_json, notes)
         record, trace = self.folder.timing_leak(self.name), None
+        found, count = Found([], {}, {}), self.campaign.traces
         if not record.exists():
+            capture = Capture(plan, target, self.folder, self.cluster, threads, progress)
             try:
-                found, trace = self._detect(threads, progress), self._example()
+                found, trace = self._detect(capture), self._example()
             except TimingLeak as leak:
                 write_json(record, leak.place)
                 if not self.unique:
                     part_path(self.file).unlink(missing_ok=True)
-        if trace is None:
-            timing = Evidence((Leak("timing", read_json(record)),), test="timing")
-            found = Found([timing], {}, {"traces": 0, "samples": source.format.samples})
+        if record.exists():
+            found.evidence.append(Evidence((Leak("timing", read_json(record)),), test="timing"))
+            count = 0
         evidence = self.backend.explain(plan, target, found.evidence)
         details, listing = self.backend.details(plan)
         facts = found.facts | details | {"expect": plan.variant.expect}
+        if not self.tested or record.exists():  # no t-test gives the size
+            facts |= {"traces": count, "samples": source.format.samples}
         if self.file.exists():
             self._add_doubts(self.file)  # the runs may have shown more than was known before
             facts |= fault_counts(read_ets(self.file)) if self.instrument else {}
@@ -169,21 +165,21 @@ class VariantRun:
         parts = (self.folder.part(self.name, i) for i in range(len(self.target.parts)))
         return np.concatenate([read_array(part.example(self.name)) for part in parts])
 
-    def _detect(self, threads: int, progress: Progress) -> Found:
+    def _detect(self, capture: Capture) -> Found:
         """The attributes are left empty unless preprocessing has changed them."""
         tests, target, evidence = self.tests, self.target, []
-        # After preprocessing, the t-test of a bench's raw traces is only for watching.
-        summed = self.tested and not target.parts and (self.instrument or not tests.pipeline)
-        assessment = self._assessment(self.source) if summed else None
+        # With preprocessing, the t-test of the raw traces is only for watching a bench.
+        watched = self.instrument and not self.file.exists()
+        summed = self.tested and not target.parts and (watched or not tests.pipeline)
+        assessment = capture.assessment(self.source) if summed else None
         if assessment or self.keep:
-            self._complete(assessment, threads, progress)
+            with self._writer() or nullcontext() as writer:
+                capture.complete(assessment, writer, self.backend.open)
         if not self.tested:
-            return Found(
-                [], {}, {"traces": self.campaign.traces, "samples": self.source.format.samples}
-            )
+            return Found([], {}, {})
         places = Places(self.source.sample_map, is_exact(self.attributes), target.skipped)
         if target.parts:
-            evidence = [self._test_parts(places, threads, progress)]
+            evidence = [capture.in_parts(tests.share, places)]
         elif assessment and not tests.pipeline:
             evidence = [assessment.evidence(tests.share, places)]
         if not (tests.pipeline or tests.further):
@@ -193,129 +189,23 @@ class VariantRun:
         tests.check_size([stored], None)
         files, labels = [Stored((self.file,))], self.plan.groups()
         detection = Detection(tests, files, labels, ttest=not evidence, skipped=target.skipped)
-        found = detection.run(stored, self.cluster, progress)
+        found = detection.run(stored, self.cluster, capture.progress)
         return Found(evidence + found.evidence, {}, {}) if evidence else found
 
-    def _assessment(self, source: TraceSource) -> Assessment:
-        form, order = source.format, self.campaign.order
-        return Assessment(self.plan.groups(), form.samples, form.dtype, order, rails=form.rails)
+    def _writer(self) -> TraceWriter | None:
+        """Of the trace file, if that is wanted and lacks traces."""
+        for file in filter(Path.exists, (self.file, part_path(self.file))):
+            changed = changes(deciding(attributes_of(file)), deciding(self.attributes))
+            refuse(changed, f"{file} is not this run's file", "Move it away")
+        if self.file.exists() or not self.keep:
+            return None
+        if part_path(self.file).exists():
+            self._add_doubts(part_path(self.file))
+        layout = self.campaign.traces, self.source.format, self.widths
+        return TraceWriter(self.file, *layout, self.attributes, self.source.sample_map)
 
     def _add_doubts(self, file: Path) -> None:
         """So that `tvla` of the file knows all that this run knows."""
         today, known = self._stored_coverage(), Coverage.of(attributes_of(file))
         if {(d.text, d.blocks) for d in today.doubts} - {(d.text, d.blocks) for d in known.doubts}:
             write_coverage(file, today)
-
-    def _complete(self, assessment: Assessment | None, threads: int, progress: Progress) -> None:
-        """Bring the sums, the trace file or both to the planned count."""
-        total, whole = self.campaign.traces, self.file.exists()
-        writing, checkpoint = self.keep and not whole, self.folder.checkpoint(self.name)
-        for file in filter(Path.exists, (self.file, part_path(self.file))):
-            changed = changes(deciding(attributes_of(file)), deciding(self.attributes))
-            refuse(changed, f"{file} is not this run's file", "Move it away")
-            if not whole:
-                self._add_doubts(file)
-        if assessment and checkpoint.exists() and not writing:
-            assessment.restore(checkpoint)
-        if not writing and (assessment is None or assessment.count == total):
-            progress.note(f"{self.name} was finished earlier")
-            return
-        with ExitStack() as stack:
-            feed = stack.enter_context(SourceFeed(self.plan, self.source))
-            if whole:
-                progress.note(f"{self.name} was finished earlier, and its file is read again")
-                feed.file, feed.stored = self.file, total
-            elif writing:
-                layout = total, self.source.format, self.widths, self.attributes
-                writer = stack.enter_context(
-                    TraceWriter(self.file, *layout, self.source.sample_map)
-                )
-                feed.writer, feed.file, feed.stored = writer, part_path(self.file), writer.finished
-            if not whole and (done := max(assessment.count if assessment else 0, feed.stored)):
-                progress.note(f"{self.name} resumes after {done:,} traces")
-            advance = _Watch(feed, assessment, progress).advance
-            self._accumulate(feed, assessment, self.folder, self.backend.open, threads, advance)
-            if feed.writer:
-                feed.writer.finish()
-
-    def _accumulate(
-        self,
-        feed: SourceFeed,
-        assessment: Assessment | None,
-        folder: Folder,
-        connect: Connect,
-        threads: int,
-        advance: Callable[[int], None],
-    ) -> None:
-        start = assessment.count if assessment else feed.stored
-        with ExitStack() as stack:
-            place: tuple[Feed, Executor] = feed, feed.executor(threads)
-            if self.cluster:
-                place = stack.enter_context(
-                    spread(feed, connect, self.cluster, folder, bool(assessment))
-                )
-            advance(start)
-            accumulate(
-                place[0],
-                [assessment] if assessment else [],
-                executor=place[1],
-                store=RunStore(feed, assessment, folder),
-                rows=range(start, feed.traces),
-                marks=spaced(assessment.milestones, feed.source.batch_size) if assessment else (),
-                advance=advance,
-            )
-
-    def _test_parts(self, places: Places, threads: int, progress: Progress) -> Evidence:
-        """Each part with all the runs, so that memory does not grow with the traces' length."""
-        parts, total, files = self.target.parts, self.campaign.traces, {}
-        in_time = sorted(part.samples.start for part in parts)
-
-        def advance(finished: int, count: int) -> None:
-            progress.advance(self.name, (finished * total + count) // len(parts), total)
-
-        for finished, (samples, source, connect) in enumerate(parts):
-            folder = self.folder.part(self.name, in_time.index(samples.start))
-            files[samples] = file = folder.state(self.name, "t.npz")
-            alpha = self.tests.share * len(samples) / self.source.format.samples
-            if file.exists() and load_part(file).alpha == alpha:
-                continue
-            sums, checkpoint = self._assessment(source), folder.checkpoint(self.name)
-            if checkpoint.exists():
-                sums.restore(checkpoint)
-            feed = SourceFeed(self.plan, source)
-            self._accumulate(feed, sums, folder, connect, threads, partial(advance, finished))
-            skipped = (
-                None if places.skipped is None else places.skipped[samples.start : samples.stop]
-            )
-            save_part(
-                sums.examined(alpha, Places(None, places.exact, skipped, samples.start)), file
-            )
-            checkpoint.unlink()
-            del sums
-            gc.collect()  # the threads leave cycles that hold the sums
-        return joined(files, self.source.sample_map, self.tests.share)
-
-
-class _Watch:
-    """Tells how a capture stands. On a bench, that includes its faults and max |t| so far."""
-
-    def __init__(self, feed: SourceFeed, assessment: Assessment | None, progress: Progress) -> None:
-        self._feed, self._assessment, self._progress = feed, assessment, progress
-        self._max_t: float | None = None
-        self._next_look = 0.0
-        feed.on_recorded = self._look
-        if feed.writer and isinstance(feed.source, Instrument):
-            feed.faults += feed.writer.read_column("faults").sum(axis=0, dtype=np.int64)
-
-    def _look(self) -> None:
-        if self._assessment and (began := monotonic()) >= self._next_look:
-            self._max_t = self._assessment.max_t()
-            self._next_look = began + (monotonic() - began) / _WATCH_SHARE
-
-    def advance(self, done: int) -> None:
-        feed = self._feed
-        if feed.writer and isinstance(feed.source, Instrument):
-            done = max(done, feed.stored)  # below that, the sums are catching up
-            faults = dict(zip(FAULTS, feed.faults.tolist(), strict=True))
-            self._progress.watch(feed.plan.name, self._max_t, faults)
-        self._progress.advance(feed.plan.name, done, feed.traces)

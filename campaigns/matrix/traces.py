@@ -15,8 +15,8 @@ from ladderlab.analysis.verdict.judged import Places
 from ladderlab.campaigns.backends import backend_for
 from ladderlab.campaigns.engine.attributes import is_exact, trace_attributes
 from ladderlab.campaigns.engine.backend import Connect
-from ladderlab.campaigns.engine.capture import SourceFeed
 from ladderlab.campaigns.engine.checked import capture_checked
+from ladderlab.campaigns.engine.feed import SourceFeed
 from ladderlab.campaigns.engine.plan import Plan, columns_of
 from ladderlab.campaigns.outcome import Outcome, conclude
 from ladderlab.campaigns.progress import Progress

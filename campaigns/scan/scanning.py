@@ -31,7 +31,7 @@ from ladderlab.campaigns import wording
 from ladderlab.campaigns.backends import backend_for
 from ladderlab.campaigns.backends.bench import bench_source, virtual_model
 from ladderlab.campaigns.engine.backend import check_length
-from ladderlab.campaigns.engine.capture import SourceFeed
+from ladderlab.campaigns.engine.feed import SourceFeed
 from ladderlab.campaigns.engine.folder import Folder, read_json, write_json
 from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.engine.resume import ELSEWHERE, changes, refuse

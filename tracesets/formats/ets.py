@@ -1,6 +1,7 @@
 """The trace file: HDF5 with scared's layout. docs/files.md specifies it."""
 
 import json
+import shutil
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from ladderlab.tracesets.attributes import (
     check_version,
 )
 from ladderlab.tracesets.coverage import Coverage
+from ladderlab.tracesets.disk import check_room, replacing
 from ladderlab.tracesets.export import Export
 from ladderlab.tracesets.formats.hdf5 import (
     Dataset,
@@ -131,8 +133,9 @@ def read_tiles(path: Path, rows: range, sink: TileSink) -> None:
 
 
 def write_coverage(path: Path, coverage: Coverage) -> None:
-    """Replace that attribute, in place. No trace moves."""
-    with h5py.File(path, "r+") as file:
+    """Replace that attribute, in a copy: a crash inside HDF5 could cost the traces."""
+    check_room(path.parent, path.stat().st_size)
+    with replacing(path) as scratch, h5py.File(shutil.copy(path, scratch), "r+") as file:
         file.attrs["coverage"] = json.dumps(coverage.to_json())
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from ladderlab.campaigns.release import code_digest
 from ladderlab.analysis.result import TTestResult, json_number
 from ladderlab.analysis.verdict import Coverage, Doubt, DoubtKind, Evidence, Leak
 from ladderlab.campaigns.backends.elf.coverage import coverage
@@ -22,6 +21,7 @@ from ladderlab.campaigns.backends.elf.unmasked import add_unmasked
 from ladderlab.campaigns.engine.backend import Backend, Listing
 from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.progress import Progress
+from ladderlab.campaigns.release import code_digest
 from ladderlab.campaigns.spec.campaign import Campaign
 from ladderlab.campaigns.targets import Part, Target
 from ladderlab.campaigns.wording import diagnostic

@@ -73,7 +73,7 @@ def test_a_class_offset_before_the_computation_is_blamed_on_the_bench(tmp_path, 
 )
 def test_an_interruption_loses_only_the_batch_in_flight(tmp_path, monkeypatch, trouble):
     monkeypatch.setattr(source_module, "BATCH_SECONDS", 0.25)
-    monkeypatch.setattr("ladderlab.campaigns.engine.variant.spaced", lambda *_: set())
+    monkeypatch.setattr("ladderlab.campaigns.engine.capture._spaced", lambda *_: set())
     commit, kept = TraceWriter.commit, []
 
     def failing(self, *batch):
