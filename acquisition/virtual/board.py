@@ -17,7 +17,7 @@ from ladderlab.acquisition.boards.ports import SerialPort
 from ladderlab.acquisition.boards.timing import IDLE_CYCLES
 from ladderlab.acquisition.config import VirtualConfig
 from ladderlab.acquisition.virtual.probe import ProbePulse
-from ladderlab.acquisition.virtual.quick import MOST_WRITTEN, QuickBoard
+from ladderlab.acquisition.virtual.quick import MOST_WRITTEN, quickest_board
 from ladderlab.acquisition.virtual.wiring import Cables, Faults, NoisyLine
 from ladderlab.simulation.boards import EmulatedBoard
 from ladderlab.simulation.cpu.engine import Probe, Weights
@@ -63,11 +63,7 @@ class VirtualBoard:
     def flash(self, image: BoardImage) -> None:
         with self._lock:
             self._image, self._path = image, np.zeros(0, np.uint32)
-            self.emulated = board = (
-                QuickBoard(image, self._baud)
-                if image.board.cpu == "cortex-m4"
-                else EmulatedBoard(image.board, image.hex, image, baud=self._baud)
-            )
+            self.emulated = board = quickest_board(image, self._baud)
             board.on_trigger, board.machine.on_full = self._edge, self._empty_probe
 
     def reset(self) -> None:

@@ -15,6 +15,7 @@ from ladderlab.simulation.cpu.machine import Machine
 from ladderlab.simulation.cpu.program import Program
 from ladderlab.simulation.isa.microcode import ONE, SINK, Assembler, Instruction, Kind
 from ladderlab.targets.firmware.board_image import BoardImage
+from ladderlab.targets.firmware.cpus import AAPCS, cpu_named
 
 MOST_WRITTEN = 256  # bytes between two runs, so that no buffer overflows
 _SENT, _TAKEN, _COME, _INPUT = 0, 4, 8, 12  # three counts, then the bytes
@@ -85,3 +86,10 @@ class QuickBoard(EmulatedBoard):
                 self.uart.sent += self.machine.read(self._buffers + _OUTPUT, size)[0].tobytes()
             self.machine.write(self._buffers + _SENT, bytes(4))
         return waiting
+
+
+def quickest_board(image: BoardImage, baud: float | None) -> EmulatedBoard:
+    """A QuickBoard if possible. Its stand-ins follow Arm's calling convention."""
+    if cpu_named(image.board.cpu).abi is AAPCS:
+        return QuickBoard(image, baud)
+    return EmulatedBoard(image.board, image.hex, image, baud=baud)
