@@ -1,12 +1,10 @@
 """The emulated board behind a loopback socket, with a probe on it and faults to inject."""
 
-import selectors
 import socket
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from random import Random
-from threading import Lock, Thread
+from threading import Lock
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +16,7 @@ from ladderlab.acquisition.boards.timing import IDLE_CYCLES
 from ladderlab.acquisition.config import VirtualConfig
 from ladderlab.acquisition.virtual.probe import ProbePulse
 from ladderlab.acquisition.virtual.quick import MOST_WRITTEN, quickest_board
+from ladderlab.acquisition.virtual.server import Server
 from ladderlab.acquisition.virtual.wiring import Cables, Faults, NoisyLine
 from ladderlab.simulation.boards import EmulatedBoard
 from ladderlab.simulation.cpu.engine import Probe, Weights
@@ -54,11 +53,8 @@ class VirtualBoard:
         self._hung = self._unplug = self._closed = False
         self._noise = NoisyLine(self._rng)
         self.emulated: EmulatedBoard | None = None
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"socket://127.0.0.1:{self._listener.getsockname()[1]}"
-        self._bell, self._bell_push = socket.socketpair()
-        self._thread = Thread(target=self._serve, name="virtual board", daemon=True)
-        self._thread.start()
+        self._server = Server(socket.create_server(("127.0.0.1", 0)), self._talk)
+        self.url = f"socket://127.0.0.1:{self._server.port}"
 
     def flash(self, image: BoardImage) -> None:
         with self._lock:
@@ -74,34 +70,17 @@ class VirtualBoard:
 
     def close(self) -> None:
         self._closed = True
-        self._bell_push.close()
-        self._thread.join()
-        self._bell.close()
-        self._listener.close()
+        self._server.close()
 
-    def _readable(self, source: socket.socket, selector: selectors.BaseSelector) -> bool:
-        return any(key.fileobj is source for key, _ in selector.select()) and not self._closed
-
-    def _watching(self, source: socket.socket) -> selectors.BaseSelector:
-        selector = selectors.DefaultSelector()
-        for watched in source, self._bell:
-            selector.register(watched, selectors.EVENT_READ)
-        return selector
-
-    def _serve(self) -> None:
-        with self._watching(self._listener) as callers:
-            while self._readable(self._listener, callers):
-                line, _ = self._listener.accept()
-                line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                with line, self._watching(line) as selector, suppress(ConnectionError):
-                    while self._readable(line, selector) and (request := line.recv(MOST_WRITTEN)):
-                        with self._lock:
-                            reply = self._answer(self._noise.carried(request))
-                        if self._unplug:  # its power comes by the same cable
-                            self._unplug = False
-                            self.reset()
-                            break
-                        line.sendall(self._noise.carried(reply))
+    def _talk(self, line: socket.socket) -> None:
+        while request := line.recv(MOST_WRITTEN):
+            with self._lock:
+                reply = self._answer(self._noise.carried(request))
+            if self._unplug:  # its power comes by the same cable
+                self._unplug = False
+                self.reset()
+                return
+            line.sendall(self._noise.carried(reply))
 
     def _answer(self, request: bytes) -> bytes:
         board = self.emulated

@@ -1,7 +1,8 @@
 """What the virtual instruments share: the probe's and trigger's cables, and injected faults."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from random import Random
 from threading import Lock
 from typing import Protocol
@@ -25,6 +26,14 @@ class Cables:
 
     def __init__(self) -> None:
         self.scope: Callable[[Pulse], None] = lambda pulse: None
+
+    @contextmanager
+    def plugged(self, scope: Callable[[Pulse], None]) -> Iterator[None]:
+        before, self.scope = self.scope, scope
+        try:
+            yield
+        finally:
+            self.scope = before
 
 
 class Faults:

@@ -7,7 +7,7 @@ faults it knows "usb_error": an arming finds the cable pulled and plugged in aga
 import ctypes
 import json
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import RLock
 from types import SimpleNamespace
@@ -330,11 +330,9 @@ def plug_in(
             raise OSError(f"{path} is not installed")
         return native
 
-    with ExitStack() as patches:
-        loader = SimpleNamespace(**vars(ctypes) | {"CDLL": load})
-        patches.enter_context(patch.object(base, "ctypes", loader))
-        patches.enter_context(patch.object(base, "_get_lib_path", lambda: ""))
-        patches.enter_context(patch.object(cables, "scope", native.pulse))
+    loader = SimpleNamespace(**vars(ctypes) | {"CDLL": load})
+    patched = patch.multiple(base, ctypes=loader, _get_lib_path=lambda: "")
+    with patched, cables.plugged(native.pulse):
         yield native
 
 

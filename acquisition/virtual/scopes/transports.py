@@ -1,18 +1,17 @@
 """Serve a virtual scope on loopback: as a raw socket, over LeCroy's VICP, or over VXI-11."""
 
-import selectors
 import socket
 import struct
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from random import SystemRandom
-from threading import Thread
 from typing import Any, BinaryIO
 
 from ladderlab import InputError
 from ladderlab.acquisition.virtual.scopes.instrument import Instrument
+from ladderlab.acquisition.virtual.server import Server
 from ladderlab.acquisition.virtual.wiring import Cables, Faults
 
 VICP_PORT = 1861
@@ -134,40 +133,13 @@ def hosted(
 ) -> Iterator[str]:
     """Plug `instrument` in, and yield its VISA address."""
     talk, address = TRANSPORTS[transport]
-    peers: dict[socket.socket, Thread] = {}
 
     def attend(connection: socket.socket) -> None:
-        with suppress(OSError), connection, connection.makefile("rb") as stream:
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with connection.makefile("rb") as stream:
             talk(Peer(instrument, connection, stream, command_latency, byte_latency))
-        del peers[connection]
 
-    def accept() -> None:
-        with selectors.DefaultSelector() as selector:
-            selector.register(listener, selectors.EVENT_READ)
-            selector.register(closing, selectors.EVENT_READ)
-            while all(key.fileobj is listener for key, _ in selector.select()):
-                with suppress(ConnectionError):
-                    connection, _ = listener.accept()
-                    thread = Thread(target=attend, args=(connection,), daemon=True)
-                    peers[connection] = thread
-                    thread.start()
-
-    closing, closer = socket.socketpair()
-    with closing, closer, _listen(transport) as listener:
-        acceptor = Thread(target=accept, daemon=True)
-        acceptor.start()
-        unplugged, cables.scope = cables.scope, instrument.pulse
-        try:
-            yield address.format(*listener.getsockname())
-        finally:
-            cables.scope = unplugged
-            closer.close()
-            acceptor.join()
-            for connection, thread in peers.copy().items():
-                with suppress(OSError):
-                    connection.shutdown(socket.SHUT_RDWR)
-                thread.join()
+    with closing(Server(_listen(transport), attend)) as server, cables.plugged(instrument.pulse):
+        yield address.format(server.host, server.port)
 
 
 def served(driver: str, twin: Callable[..., Instrument]) -> Callable[..., Any]:

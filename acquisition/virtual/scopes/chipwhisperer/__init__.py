@@ -211,7 +211,7 @@ def plug_in(
         for name in _IMPATIENT:
             module = import_module(f"chipwhisperer.{name}")
             patches.enter_context(patch.object(module, "time", hurried))
-        patches.enter_context(patch.object(cables, "scope", device.pulse))
+        patches.enter_context(cables.plugged(device.pulse))
         try:
             yield device
         finally:
