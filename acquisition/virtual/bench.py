@@ -76,5 +76,6 @@ class VirtualBench(ExitStack):
     def stage_config(self) -> StageConfig | None:
         if (wanted := self._config.stage) is None:
             return None
-        self.stage = self.enter_context(virtual_stage(wanted.driver, self.faults, up=wanted.up))
-        return wanted.model_copy(update={"port": self.stage.table["port"]})
+        twin = virtual_stage(wanted.driver, faults=self.faults, up=wanted.up)
+        self.stage = self.enter_context(twin)
+        return wanted.model_copy(update={"port": self.stage.url})

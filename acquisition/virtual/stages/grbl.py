@@ -1,7 +1,7 @@
 """A virtual GRBL 1.1, after main.c, protocol.c, system.c and report.c of gnea/grbl."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass, field
 
 from ladderlab.acquisition.virtual.stages.machine import Vector, VirtualStage, Work, words
 
@@ -11,20 +11,17 @@ SETTINGS |= {first + axis: value for first, value in ((100, 250), (110, 500), (1
 _WCO_EVERY = 10  # reports, when idle
 
 
+@dataclass(eq=False, kw_only=True)
 class VirtualGrbl(VirtualStage):
     """`settings` are its $ numbers, `work_offset` its stored G54, and `startup` its $N0."""
 
-    def __init__(
-        self,
-        *arguments: Any,
-        settings: Mapping[int, float] | None = None,
-        work_offset: Vector = (-35.0, -20.0, -7.5),
-        startup: str = "",
-        **options: Any,
-    ) -> None:
-        self.settings: dict[int, float] = {**SETTINGS, 1: 255, **(settings or {})}
-        self.work_offset, self.startup = work_offset, startup
-        super().__init__(*arguments, **options)
+    settings: Mapping[int, float] = field(default_factory=dict)
+    work_offset: Vector = (-35.0, -20.0, -7.5)
+    startup: str = ""
+
+    def __post_init__(self) -> None:
+        self.settings = {**SETTINGS, 1: 255, **self.settings}
+        super().__post_init__()
 
     def boot(self) -> None:
         self.locked = bool(self.settings[22])  # HOMING_INIT_LOCK

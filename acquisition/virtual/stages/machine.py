@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from threading import Event, RLock, Thread
 from typing import Any
 
@@ -42,34 +42,35 @@ def words(line: str) -> list[tuple[str, float]]:
     return [(a, float(v or 0)) for a, v in re.findall(r"([A-Z])([-+]?\d*\.?\d+)?", line)]
 
 
+@dataclass(eq=False, kw_only=True)
 class VirtualStage(ABC):
     """`position` and `path` are the probe's true ones, from its start, with z away from the chip.
 
     `count` is the position that the firmware has counted, in its own machine coordinates.
     """
 
-    table: dict[str, Any]
+    faults: Faults = field(default_factory=Faults)
+    speed: float = 200.0  # time runs this many times as fast for it
+    resets_on_open: bool = True
+    up: str = "+z"
+    count: Vector = (0.0, 0.0, 0.0)
 
-    def __init__(
-        self, faults: Faults, *, speed: float, resets_on_open: bool, up: str, count: Vector
-    ) -> None:
-        self.faults, self.speed, self.resets_on_open = faults, speed, resets_on_open
+    def __post_init__(self) -> None:
+        self.table: dict[str, Any] = {}  # the [stage] table that reaches it
         self.path: list[Stroke] = []
         self.received: list[str] = []
         self.on_move: Callable[[], None] = lambda: None  # called as each move is queued
         self.lock = RLock()
         self.held = self.silent = False
         self.blocks: deque[_Block] = deque()
-        self._signs = (1, 1, 1 if up == "+z" else -1)
+        self._signs = (1, 1, 1 if self.up == "+z" else -1)
         self._true = Point(0.0, 0.0, 0.0)
         self._clock = time.monotonic()
         self._awake_at: float | None = None
         self._client: socket.socket | None = None
         self.unread = ""
         self._work: Work | None = None
-        self.count: Vector = (0.0, 0.0, 0.0)
         self.boot()
-        self.count = count
         self.forget()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"socket://127.0.0.1:{self._listener.getsockname()[1]}"

@@ -2,9 +2,9 @@
 
 import math
 import re
+from dataclasses import dataclass
 from functools import reduce
 from operator import xor
-from typing import Any
 
 from ladderlab.acquisition.virtual.stages.machine import Vector, VirtualStage, Work, words
 
@@ -12,21 +12,15 @@ _STEPS_PER_MM = (80, 80, 400)
 _SAG = 0.5  # mm that the probe sinks when the motors let go
 
 
+@dataclass(eq=False, kw_only=True)
 class VirtualMarlin(VirtualStage):
     """`limits` are its software endstops, least and most; `tilt` is a stored bed levelling's z/x.
 
     The fault "stage_garbled" loses the decimal point of a line on its way in.
     """
 
-    def __init__(
-        self,
-        *arguments: Any,
-        limits: tuple[Vector, Vector] | None = None,
-        tilt: float = 0.0,
-        **options: Any,
-    ) -> None:
-        self.limits, self.tilt = limits, tilt
-        super().__init__(*arguments, **options)
+    limits: tuple[Vector, Vector] | None = None
+    tilt: float = 0.0
 
     def boot(self) -> None:
         self.forget()
