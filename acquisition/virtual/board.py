@@ -2,8 +2,7 @@
 
 import socket
 from collections import deque
-from collections.abc import Callable
-from random import Random
+from dataclasses import dataclass
 from threading import Lock
 
 import numpy as np
@@ -13,11 +12,9 @@ from ladderlab import TargetError
 from ladderlab.acquisition.boards.firmware import cycles_of
 from ladderlab.acquisition.boards.ports import SerialPort
 from ladderlab.acquisition.boards.timing import IDLE_CYCLES
-from ladderlab.acquisition.config import VirtualConfig
-from ladderlab.acquisition.virtual.probe import ProbePulse
+from ladderlab.acquisition.virtual.probe import ProbedBoard
 from ladderlab.acquisition.virtual.quick import MOST_WRITTEN, quickest_board
 from ladderlab.acquisition.virtual.server import Server
-from ladderlab.acquisition.virtual.wiring import Cables, Faults, NoisyLine
 from ladderlab.simulation.boards import EmulatedBoard
 from ladderlab.simulation.cpu.engine import Probe, Weights
 from ladderlab.simulation.cpu.lanes import rows
@@ -31,27 +28,20 @@ _WEIGHTS = Weights(**{k: round(w * _UNIT) for k, w in LeakageModel().model_dump(
 _SLICE = 0.5  # emulated seconds between looks at whether to stop
 
 
-class VirtualBoard:
-    """A board that is blank until flashed. `coupling` gives the probe's present gain, 0 to 1."""
+@dataclass(eq=False)
+class VirtualBoard(ProbedBoard):
+    """A board that is blank until flashed."""
 
-    def __init__(
-        self,
-        model: VirtualConfig,
-        cables: Cables,
-        faults: Faults,
-        coupling: Callable[[], float] = lambda: 1.0,
-        baud: int | None = None,
-    ) -> None:
-        self._model, self._cables, self._faults = model, cables, faults
-        self._coupling, self._baud = coupling, baud
-        self._rng, self._lock = Random(model.seed), Lock()
+    baud: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._lock = Lock()
         self._probe = Probe(rows(_TILE), np.zeros(_TILE, np.uint32), _WEIGHTS)
         self._tiles: list[tuple[NDArray[np.uint32], NDArray[np.uint32]]] = []
         self._recent: deque[bytes] = deque(maxlen=64)
         self._rose = self._fell = 0  # cycles
-        self._offset = 0.0
-        self._hung = self._unplug = self._closed = False
-        self._noise = NoisyLine(self._rng)
+        self._hung = self._closed = False
         self.emulated: EmulatedBoard | None = None
         self._server = Server(socket.create_server(("127.0.0.1", 0)), self._talk)
         self.url = f"socket://127.0.0.1:{self._server.port}"
@@ -59,7 +49,7 @@ class VirtualBoard:
     def flash(self, image: BoardImage) -> None:
         with self._lock:
             self._image, self._path = image, np.zeros(0, np.uint32)
-            self.emulated = board = quickest_board(image, self._baud)
+            self.emulated = board = quickest_board(image, self.baud)
             board.on_trigger, board.machine.on_full = self._edge, self._empty_probe
 
     def reset(self) -> None:
@@ -72,15 +62,15 @@ class VirtualBoard:
         self._closed = True
         self._server.close()
 
-    def _talk(self, line: socket.socket) -> None:
-        while request := line.recv(MOST_WRITTEN):
+    def _talk(self, connection: socket.socket) -> None:
+        while request := connection.recv(MOST_WRITTEN):
             with self._lock:
-                reply = self._answer(self._noise.carried(request))
-            if self._unplug:  # its power comes by the same cable
-                self._unplug = False
+                reply = self._answer(self.line.carried(request))
+            if self.unplugged:  # its power comes by the same cable
+                self.unplugged = False
                 self.reset()
                 return
-            line.sendall(self._noise.carried(reply))
+            connection.sendall(self.line.carried(reply))
 
     def _answer(self, request: bytes) -> bytes:
         board = self.emulated
@@ -99,12 +89,12 @@ class VirtualBoard:
 
     def _edge(self, high: bool) -> None:
         assert self.emulated
-        machine, symbols, strikes = self.emulated.machine, self._image.symbols, self._faults.strikes
+        machine, symbols, strikes = self.emulated.machine, self._image.symbols, self.faults.strikes
         if high:
             self._rose, self._fell, machine.probe = int(machine.cursor["cycles"]), 0, self._probe
-            if self._model.class_offset:  # an input that repeats belongs to the fixed class
+            if self.model.class_offset:  # an input that repeats belongs to the fixed class
                 held = b"".join(machine.read(*symbols[n])[0] for n in ("lab_secret", "lab_point"))
-                self._offset = self._model.class_offset if held in self._recent else 0.0
+                self.repeated = held in self._recent
                 self._recent.append(held)
             return
         self._fell = int(machine.cursor["cycles"])
@@ -113,8 +103,8 @@ class VirtualBoard:
             for address in *range(state, state + size, size // 4), symbols["lab_output"].address:
                 machine.write(address, machine.read(address, 1) ^ np.uint8(1))
         if strikes("serial_error"):
-            self._noise.spoil()
-        self._hung, self._unplug = strikes("hang"), strikes("unplug")
+            self.line.spoil()
+        self._hung, self.unplugged = strikes("hang"), strikes("unplug")
 
     def _empty_probe(self) -> None:
         assert self.emulated
@@ -135,18 +125,8 @@ class VirtualBoard:
             self._path, self._cycles = path, cycles_of(board.machine.program, path)
         cycles = self._cycles
         levels = np.repeat((leakage / (_UNIT * cycles)).astype(np.float32), cycles)
-        clock = board.clock_hz / self._model.pace
-        pulse = ProbePulse(
-            seconds=(self._fell - self._rose) / clock,
-            levels=levels,
-            idle=float(levels[:IDLE_CYCLES].mean()),
-            clock_hz=clock,
-            coupling=self._coupling(),
-            offset=self._offset,
-            model=self._model,
-            seed=self._rng.getrandbits(64),
-        )
-        self._cables.scope(pulse)
+        idle = float(levels[:IDLE_CYCLES].mean())
+        self._emit(self._fell - self._rose, levels, idle, board.clock_hz)
 
 
 class VirtualPort(SerialPort):

@@ -1,14 +1,16 @@
 """What a probe picks up from the emulated board."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from random import Random
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.signal import lfilter
 
 from ladderlab.acquisition.config import VirtualConfig
+from ladderlab.acquisition.virtual.wiring import Cables, Faults, NoisyLine
 
 MILLIVOLT = 1e-3
 HOT_SPOT = (1.0, -0.5)  # mm from the stage's origin
@@ -70,3 +72,34 @@ class ProbePulse:
             since = np.maximum(cycles - 1, 0) / self.clock_hz
             volts += self.offset * MILLIVOLT * np.exp(-since / model.offset_decay)
         return volts
+
+
+@dataclass(eq=False)
+class ProbedBoard:
+    """What the virtual boards share. `coupling` gives the probe's present gain, 0 to 1."""
+
+    model: VirtualConfig
+    cables: Cables
+    faults: Faults
+    coupling: Callable[[], float] = lambda: 1.0
+
+    def __post_init__(self) -> None:
+        self._rng = Random(self.model.seed)
+        self.line = NoisyLine(self._rng)
+        self.unplugged = False
+        self.repeated = False  # whether the latest input came before, as the fixed class's does
+
+    def _emit(self, high: int, levels: NDArray[np.float32], idle: float, clock_hz: float) -> None:
+        """Send the scope a run whose trigger was high for `high` cycles."""
+        clock = clock_hz / self.model.pace
+        pulse = ProbePulse(
+            seconds=high / clock,
+            levels=levels,
+            idle=idle,
+            clock_hz=clock,
+            coupling=self.coupling(),
+            offset=self.model.class_offset if self.repeated else 0.0,
+            model=self.model,
+            seed=self._rng.getrandbits(64),
+        )
+        self.cables.scope(pulse)

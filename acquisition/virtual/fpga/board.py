@@ -15,8 +15,8 @@ from ladderlab.acquisition.boards.fpga.ss2 import Ss2Link
 from ladderlab.acquisition.boards.ports import Unplugged
 from ladderlab.acquisition.config import BAUD_TOLERANCE, VirtualConfig
 from ladderlab.acquisition.virtual.fpga.pins import SerialPins, UsbPins, model_of
-from ladderlab.acquisition.virtual.probe import CENTRE, ProbePulse
-from ladderlab.acquisition.virtual.wiring import Cables, Faults, NoisyLine
+from ladderlab.acquisition.virtual.probe import CENTRE, ProbedBoard
+from ladderlab.acquisition.virtual.wiring import Cables, Faults
 from ladderlab.curves.settings import Protection, Window
 from ladderlab.simulation.rtl.simulator import Words
 from ladderlab.targets.fpga.boards.catalogue import FpgaBoard
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from ladderlab.targets.fpga.design import Design
 
 
-class VirtualFpga:
-    """An FPGA that is blank until loaded. `coupling` gives the probe's present gain, 0 to 1."""
+class VirtualFpga(ProbedBoard):
+    """An FPGA that is blank until loaded."""
 
     def __init__(
         self,
@@ -38,14 +38,11 @@ class VirtualFpga:
         coupling: Callable[[], float] = lambda: 1.0,
         quick: bool = True,
     ) -> None:
-        self.kind, self.faults = board, faults
-        self._model, self._cables, self._coupling, self._quick = model, cables, coupling, quick
-        self._rng = Random(model.seed)
+        super().__init__(model, cables, faults, coupling)
+        self.kind, self._quick = board, quick
         self._designs: dict[bytes, tuple[Path, float]] = {}  # by bitstream: a model and its scale
         self._scale = 1.0
         self.pins: SerialPins | UsbPins | None = None
-        self.unplugged = self.repeated = False
-        self.line = NoisyLine(self._rng)
 
     def bitstream_of(self, design: "Design", note: Callable[[str], None] = lambda _: None) -> bytes:
         """Compile the design's RTL, and return a placeholder bitstream that selects it."""
@@ -80,18 +77,7 @@ class VirtualFpga:
 
     def _pulse(self, high: int, toggles: Words) -> None:
         levels = toggles.astype(np.float32) * self._scale
-        clock = self.kind.clock_hz / self._model.pace
-        pulse = ProbePulse(
-            seconds=high / clock,
-            levels=levels,
-            idle=float(levels[:256].mean()),
-            clock_hz=clock,
-            coupling=self._coupling(),
-            offset=self._model.class_offset if self.repeated else 0.0,
-            model=self._model,
-            seed=self._rng.getrandbits(64),
-        )
-        self._cables.scope(pulse)
+        self._emit(high, levels, float(levels[:256].mean()), self.kind.clock_hz)
         if self.faults.strikes("serial_error"):
             self.line.spoil()
         self.unplugged = self.faults.strikes("unplug")
