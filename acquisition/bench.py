@@ -1,9 +1,9 @@
 """An open bench: its scope, its board and its stage, each connected when it is first needed."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Self, cast
+from typing import TYPE_CHECKING, cast
 
 from ladderlab import InputError, TargetError
 from ladderlab.acquisition.boards.chipwhisperer import CaptureDevice
@@ -29,14 +29,14 @@ if TYPE_CHECKING:
     from ladderlab.targets.fpga.design import Design
 
 
-class Bench:
+class Bench(ExitStack):
     """A context manager. `scope`, `port` and `client` raise InputError if they cannot connect."""
 
     def __init__(self, config: BenchConfig) -> None:
+        super().__init__()
         self.config = config
         self.user: object = None  # the source that last set up the scope and the board
         self.seen: dict[int, None] = {}  # checksums of the latest records, oldest first
-        self._stack = ExitStack()
         self._scope: Scope | None = None
         self._image: BoardImage | None = None
         self._design: tuple[str, bytes] | None = None  # an FPGA board, and its design's digest
@@ -45,14 +45,8 @@ class Bench:
         if config.virtual:
             from ladderlab.acquisition.virtual import bench  # a real bench need not load the twins
 
-            self.virtual = self._stack.enter_context(bench.VirtualBench(config, config.virtual))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with self._stack:
-            self._close_scope()
+            self.virtual = self.enter_context(bench.VirtualBench(config, config.virtual))
+        self.callback(self._close_scope)  # before its twin stops
 
     def scope_clocks(self, board: Board | FpgaBoard) -> bool:
         return self.config.scope["driver"] == CHIPWHISPERER and board.external_clock
@@ -126,42 +120,34 @@ class Bench:
             self._chipwhisperer(board).set_clock(board.clock_hz)
         if not board.bit_cycles:
             port = Cw305Port(board, config.serial_number, scope_clocks, config.timeout)
-            self._stack.callback(port.close)
-            return port
+            return self.enter_context(closing(port))
         baud = config.baud or board.baud
         if config.port == CHIPWHISPERER:
             return Cw312Port(board, self._chipwhisperer(board), baud, config.timeout)
-        line = SerialPort(str(config.port), baud)
-        self._stack.callback(line.close)
+        line = self.enter_context(closing(SerialPort(str(config.port), baud)))
         return (Ulx3sPort if board.family == "ecp5" else SerialFpga)(board, line, config.timeout)
 
     @cached_property
     def port(self) -> BoardPort:
         config = self.config.board
-        port: BoardPort
         if self.virtual:
-            port = self.virtual.port()
-        else:
-            board = board_named(str(config.name))
-            baud = config.baud or board.baud
-            if config.port == CHIPWHISPERER:
-                port = ChipWhispererPort(self._chipwhisperer(board), baud)
-            else:
-                if self.scope_clocks(board):
-                    _ = self.scope  # connect it first, since it supplies the board's clock
-                # The K64F's DAPLink probe resets its target on a serial break.
-                reset = config.reset or ("break" if board.name == "frdm-k64f" else "none")
-                port = SerialPort(str(config.port), baud, reset)
-        self._stack.callback(port.close)
-        return port
+            return self.virtual.port()
+        board = board_named(str(config.name))
+        baud = config.baud or board.baud
+        if config.port == CHIPWHISPERER:
+            return ChipWhispererPort(self._chipwhisperer(board), baud)
+        if self.scope_clocks(board):
+            _ = self.scope  # connect it first, since it supplies the board's clock
+        # The K64F's DAPLink probe resets its target on a serial break.
+        reset = config.reset or ("break" if board.name == "frdm-k64f" else "none")
+        return self.enter_context(closing(SerialPort(str(config.port), baud, reset)))
 
     def _chipwhisperer(self, board: Board | FpgaBoard) -> CaptureDevice:
         """The ChipWhisperer that serves the board: the bench's scope, or else a separate device."""
         if self.config.scope["driver"] == CHIPWHISPERER:
             return cast(ChipWhisperer, self.scope).device
         device = CaptureDevice(self.config.board.serial_number, board.clock_hz)
-        self._stack.callback(device.close)
-        return device
+        return self.enter_context(closing(device))
 
     @cached_property
     def client(self) -> Client:

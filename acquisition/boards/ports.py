@@ -36,9 +36,6 @@ class BoardPort(ABC):
         """Write the image. Returns False if this port cannot."""
         return False
 
-    @abstractmethod
-    def close(self) -> None: ...
-
 
 class SerialPort(BoardPort):
     """A device such as /dev/ttyACM0 or COM3, or one of pyserial's URLs."""
@@ -103,7 +100,7 @@ class SerialPort(BoardPort):
 
 
 class ChipWhispererPort(BoardPort):
-    """The target port of a ChipWhisperer. Closing the port leaves the device open."""
+    """The target port of a ChipWhisperer. Whoever opened the device closes it."""
 
     def __init__(self, device: CaptureDevice, baud: int) -> None:
         self._device = device
@@ -121,6 +118,3 @@ class ChipWhispererPort(BoardPort):
             path.write_text(image.hex, encoding="ascii")
             self._device.flash(path, image.board.name)
         return True
-
-    def close(self) -> None:
-        pass

@@ -1,11 +1,10 @@
 """The virtual instruments of one bench file, wired together."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cached_property
 from secrets import randbits
 from typing import Any
 
-from ladderlab.acquisition.boards.chipwhisperer import library
 from ladderlab.acquisition.boards.fpga.ports import FpgaPort
 from ladderlab.acquisition.config import ADDRESS_KEYS, BenchConfig, VirtualConfig
 from ladderlab.acquisition.stages.config import StageConfig
@@ -41,14 +40,13 @@ class VirtualBench(ExitStack):
 
     @cached_property
     def board(self) -> VirtualBoard:
-        board = VirtualBoard(
-            self.model, self.cables, self.faults, self._coupling, self._config.board.baud
-        )
-        self.callback(board.close)
-        return board
+        baud = self._config.board.baud
+        board = VirtualBoard(self.model, self.cables, self.faults, self._coupling, baud)
+        return self.enter_context(closing(board))
 
     def port(self) -> VirtualPort:
-        return VirtualPort(self.board, resets=self._config.board.reset != "none")
+        port = VirtualPort(self.board, resets=self._config.board.reset != "none")
+        return self.enter_context(closing(port))
 
     def fpga(self, board: FpgaBoard) -> VirtualFpga:
         twin = VirtualFpga(board, self.model, self.cables, self.faults, self._coupling)
@@ -58,11 +56,9 @@ class VirtualBench(ExitStack):
         twin, config = self.fpga(board), self._config.board
         if board.bit_cycles:
             return VirtualSerialFpga(twin, config.baud, config.timeout)
-        library()
         self.enter_context(on_usb(Cw305Device(twin, header_clock)))
         port = VirtualCw305Port(twin, SERIAL_NUMBER, header_clock, config.timeout)
-        self.callback(port.close)
-        return port
+        return self.enter_context(closing(port))
 
     @cached_property
     def scope_table(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Twins in the place of libusb, so that all of the real chipwhisperer library runs above them."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Self
@@ -16,6 +16,7 @@ class UsbDevice:
     """Stands in for both libusb1's device and its handle. Tests set `plugged` and `permitted`."""
 
     def __init__(self, product: str, product_id: int) -> None:
+        library()  # refuses if the extra, which brings libusb1, is missing
         self._product, self._product_id = product, product_id
         self.plugged = self.permitted = True
         self._usb1 = import_module("usb1")
@@ -73,14 +74,11 @@ class _Context:
 @contextmanager
 def on_usb(device: UsbDevice) -> Iterator[None]:
     """While this lasts, the library sees this twin, any twins of other kinds, and nothing else."""
-    library()
     naeusb = import_module("chipwhisperer.hardware.naeusb.naeusb")
     others = getattr(naeusb.usb1.USBContext, "devices", [])
     context = _Context([*(other for other in others if type(other) is not type(device)), device])
     usb1 = SimpleNamespace(**vars(naeusb.usb1) | {"USBContext": context})
-    with ExitStack() as patches:
-        patches.enter_context(patch.object(naeusb, "usb1", usb1))
-        patches.enter_context(patch.object(naeusb, "_WINDOWS_USB_CHECK_DRIVER", lambda _: None))
+    with patch.multiple(naeusb, usb1=usb1, _WINDOWS_USB_CHECK_DRIVER=lambda _: None):
         try:
             yield
         finally:

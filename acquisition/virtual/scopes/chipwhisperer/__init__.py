@@ -16,7 +16,6 @@ from typing import Any
 from unittest.mock import patch
 
 from ladderlab import InputError
-from ladderlab.acquisition.boards.chipwhisperer import library
 from ladderlab.acquisition.virtual.scopes.chipwhisperer import fpga
 from ladderlab.acquisition.virtual.scopes.chipwhisperer.target import Header
 from ladderlab.acquisition.virtual.usb import SERIAL_NUMBER, UsbDevice, on_usb
@@ -202,7 +201,6 @@ def plug_in(
     """
     if model not in fpga.MODELS:
         raise InputError(f"no ChipWhisperer is a {model!r}; there are {', '.join(fpga.MODELS)}")
-    library()
     header = Header(target, board_named(board) if board else getattr(target, "board", None), boot)
     device = VirtualChipWhisperer(fpga.MODELS[model], faults, header)
     with ExitStack() as patches:
