@@ -9,6 +9,7 @@ So the record holds all of the window and nothing else, even if real cycles diff
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -48,11 +49,9 @@ class Timing(NamedTuple):
 
 def longest_window(window: Window, fits: Callable[[Window], bool]) -> Window | None:
     """Drop steps from the end of a window that is too long until it fits. None if no step fits."""
-    low, high = window.first, window.last  # ending at `low` fits, and ending at `high` does not
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if fits(replace(window, last=middle)) else (low, middle)
-    return replace(window, last=low) if low > window.first else None
+    shorter = [replace(window, last=last) for last in range(window.first + 1, window.last)]
+    fitting = bisect_left(shorter, True, key=lambda candidate: not fits(candidate))
+    return shorter[fitting - 1] if fitting else None
 
 
 def record_spans(

@@ -1,6 +1,6 @@
 """Scope drivers. A new one is a module here and a line in DRIVERS."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 
 from ladderlab.acquisition.scopes.base import Scope
 
@@ -17,6 +17,5 @@ DRIVERS = {
 
 def driver_named(name: str) -> type[Scope]:
     """The driver's class. Its vendor's library is not needed until the class is instantiated."""
-    module, _, attribute = DRIVERS[name].partition(":")
-    driver: type[Scope] = getattr(import_module(f"{__name__}.{module}"), attribute)
+    driver: type[Scope] = resolve_name(f"{__name__}.{DRIVERS[name]}")
     return driver

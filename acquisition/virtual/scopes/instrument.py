@@ -114,6 +114,7 @@ class Instrument(ABC):
     """A subclass declares its commands, and says what its settings mean to the digitizer."""
 
     any_length = False  # whether a mnemonic may end anywhere between its short and long form
+    has_paths = True  # whether a header after a semicolon continues the last one's path
 
     def __init__(self, faults: Faults, identity: str, arm_latency: float) -> None:
         self.faults, self.arm_latency = faults, arm_latency
@@ -174,11 +175,11 @@ class Instrument(ABC):
         self.command(header + "?", recall)
 
     def units(self, message: str) -> Iterable[tuple[str, str]]:
-        """Headers and arguments. After a semicolon, a header continues the last one's path."""
+        """The header and the argument of each command in a message."""
         path = ""
         for unit in filter(None, map(str.strip, message.split(";"))):
             header, _, argument = unit.partition(" ")
-            if not header.startswith("*"):
+            if self.has_paths and not header.startswith("*"):
                 header = header[1:] if header.startswith(":") else path + header
                 path = header[: header.rfind(":") + 1]
             yield header, argument.strip()

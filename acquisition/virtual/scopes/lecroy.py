@@ -2,7 +2,6 @@
 
 import re
 import struct
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -33,6 +32,8 @@ def quantity(text: str) -> str:
 
 
 class VirtualLeCroy(twin.Instrument):
+    has_paths = False
+
     def __init__(
         self, faults: Faults, arm_latency: float = 0, bits: int = 8, memory: int = 32_000_000
     ) -> None:
@@ -83,11 +84,6 @@ class VirtualLeCroy(twin.Instrument):
         self.command("VBS", self._assign)
         self.command("VBS?", self._evaluate)
         self.command("C<n>:WaveForm?", self._waveform)
-
-    def units(self, message: str) -> Iterable[tuple[str, str]]:
-        for unit in filter(None, map(str.strip, message.split(";"))):
-            header, _, argument = unit.partition(" ")
-            yield header, argument.strip()
 
     def labelled(self, header: str, reply: bytes) -> bytes:
         if self.values["Comm_HeaDeR"] == "OFF":
