@@ -71,11 +71,11 @@ class _Watching(Progress):
 
     def watch(self, task: str, max_t: float | None, faults: Mapping[str, int]) -> None:
         parts = [] if max_t is None else [f"max |t| {phrases.number(max_t)}"]
-        for one, count in (
-            ("fault", sum(faults.values()) - faults["clipped_record"]),
-            ("clipped record", faults["clipped_record"]),
-        ):
-            parts += [phrases.counted(count, one)] if count else []
+        clipped = faults["clipped_record"]
+        if others := sum(faults.values()) - clipped:
+            parts.append(phrases.counted(others, "fault"))
+        if clipped:
+            parts.append(phrases.counted(clipped, "clipped record"))
         self._watched[task] = ", ".join(parts)
 
     def _rate(self, task: str, done: int) -> float | None:

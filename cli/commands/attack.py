@@ -21,6 +21,7 @@ _FACT = "For a file that lacks it: "
 
 @reads_traces
 def command(
+    reading: Reading,
     method: Annotated[
         str, Argument(metavar="METHOD", help="Such as cpa, dpa, template, cluster or address.")
     ],
@@ -54,8 +55,6 @@ def command(
         bool, Option("--gateware", help=f"{_FACT}the target is a circuit, and no processor.")
     ] = False,
     cluster: OnCluster = None,
-    *,
-    reading: Reading,
 ) -> None:
     """Recover a key from traces, and check it against the public key.
 

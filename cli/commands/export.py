@@ -12,12 +12,11 @@ from ladderlab.tracesets.reading import Reading
 
 @reads_traces
 def command(
+    reading: Reading,
     file: TraceFile,
     out: Annotated[Path, Option(metavar="FILE", help="The new .trs, .npz, .cwp or .zip file.")],
     traces: FirstTraces = None,
     as_json: AsJson = False,
-    *,
-    reading: Reading,
 ) -> None:
     """Write traces for Riscure Inspector, NumPy or ChipWhisperer.
 

@@ -12,6 +12,7 @@ from ladderlab.tracesets.reading import Reading
 
 @reads_traces
 def command(
+    reading: Reading,
     sources: Annotated[
         list[Path],
         Argument(metavar="SOURCE", help="Files, folders or patterns, left as they are."),
@@ -24,8 +25,6 @@ def command(
     groups: Groups = None,
     traces: FirstTraces = None,
     as_json: AsJson = False,
-    *,
-    reading: Reading,
 ) -> None:
     """Turn other tools' traces into one trace file.
 

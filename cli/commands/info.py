@@ -8,12 +8,7 @@ from ladderlab.tracesets.reading import Reading
 
 
 @reads_traces
-def command(
-    file: TraceFile,
-    as_json: AsJson = False,
-    *,
-    reading: Reading,
-) -> None:
+def command(reading: Reading, file: TraceFile, as_json: AsJson = False) -> None:
     """Show what a file of traces holds.
 
     \b

@@ -42,15 +42,13 @@ def command(
 
     unit = multiplier_named(prime, tile, tiling, latency)
     facts = describe(unit)
-    if out:
-        facts |= {"module": write_verilog(unit, out), "verilog": str(out)}
-    if as_json:
-        console.print_json(facts)
-        return
     rows = [
         ("Prime", facts["prime"]),
         ("DSPs", "{dsp} of {tile}, {tiling} tiling".format(**facts)),
         ("Adder tree", "{rows} rows in {levels} levels".format(**facts)),
         ("Cycles", "{cycles}, and a new product every cycle".format(**facts)),
     ]
-    console.print_rows(rows + ([("Verilog", f"{out}, module {facts['module']}")] if out else []))
+    if out:
+        facts |= {"module": write_verilog(unit, out), "verilog": str(out)}
+        rows.append(("Verilog", f"{out}, module {facts['module']}"))
+    console.print_result(facts, rows, as_json)

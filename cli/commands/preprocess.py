@@ -11,12 +11,11 @@ from ladderlab.tracesets.reading import Reading
 
 @reads_traces
 def command(
+    reading: Reading,
     file: TraceFile,
     steps: Annotated[list[str], Argument(metavar="STEP", help="Applied in this order.")],
     out: NewTraceFile,
     as_json: AsJson = False,
-    *,
-    reading: Reading,
 ) -> None:
     """Align, cut, filter or weed out traces, into a new file.
 

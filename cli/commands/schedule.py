@@ -40,8 +40,5 @@ def command(
         console.print_json(step)
         return
     print("\n".join(table(step)))
-    print(
-        "\n{core}: a step every {cycles:,} cycles; the lower bound is {lower_bound:,}".format(
-            **step
-        )
-    )
+    cycles, bound = step["cycles"], step["lower_bound"]
+    print(f"\n{step['core']}: a step every {cycles:,} cycles; the lower bound is {bound:,}")

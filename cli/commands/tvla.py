@@ -12,6 +12,7 @@ from ladderlab.tracesets.reading import Reading
 
 @reads_traces
 def command(
+    reading: Reading,
     file: Annotated[
         Path, Argument(metavar="FILE", help="Labelled traces, or those of the fixed class.")
     ],
@@ -36,8 +37,6 @@ def command(
     as_json: AsJson = False,
     plot: PlotFile = None,
     cluster: OnCluster = None,
-    *,
-    reading: Reading,
 ) -> None:
     """Run Welch's t-test on a trace file, or any source that 'import' reads.
 
