@@ -13,6 +13,8 @@ from ladderlab.simulation.boards import EmulatedBoard
 from ladderlab.targets.firmware.board_image import build_for_board
 from ladderlab.targets.firmware.boards import BOARDS
 
+from .boards.attached import AttachedBoard
+
 X25519, F3 = scheme_named("x25519"), BOARDS["cw308-stm32f3"]
 
 
@@ -37,8 +39,8 @@ def test_a_board_with_another_image_is_refused_with_the_commands_that_flash_it()
 def test_a_chipwhisperer_flashes_a_blank_board_once():
     pytest.importorskip("chipwhisperer")
     image, notes = build_for_board(X25519, F3), []
-    options = {"board": F3.name, "boot": lambda text: EmulatedBoard(F3, text)}
-    with virtual_scope("chipwhisperer", Cables(), Faults(), **options) as table:
+    blank = AttachedBoard(board=F3.name, boot=lambda text: EmulatedBoard(F3, text))
+    with virtual_scope("chipwhisperer", Cables(), Faults(), header=blank) as table:
         board = BoardConfig(name=F3.name, port="chipwhisperer", timeout=0.1)
         for scope in table, {"driver": "lecroy"}:  # as the scope, then beside another
             with Bench(BenchConfig("lab", board, scope)) as bench:

@@ -20,6 +20,8 @@ from ladderlab.targets.firmware.flash import to_hex
 from ladderlab.targets.firmware.settings import pack_settings
 from ladderlab.targets.firmware.simpleserial import BadReply, Link, LinkError, Rejected, Silence
 
+from .attached import AttachedBoard
+
 pytest.importorskip("chipwhisperer")
 
 F3 = "cw308-stm32f3"
@@ -31,8 +33,8 @@ def image_for(name):
     return build_for_board(X25519, board_named(name))
 
 
-def connected(**options):
-    return plug_in(Cables(), Faults(), **options)
+def connected(model="husky", **options):
+    return plug_in(Cables(), Faults(), model, AttachedBoard(**options))
 
 
 @pytest.mark.whole

@@ -35,6 +35,8 @@ from ladderlab.targets.fpga.boards.export import defines
 from ladderlab.targets.fpga.registers import Register
 from ladderlab.tracesets.source import FAULTS
 
+from ...acquisition.boards.attached import AttachedBoard
+
 SCOPE = {"driver": "lecroy", "sample_rate": 25e6, "range": 0.08}
 whole = pytest.mark.whole  # these compile the core behind a bridge
 
@@ -137,7 +139,7 @@ def lab(name, design, tmp_path, model="husky"):
     config = replace(config, board=config.board.model_copy(update={"bitstream": str(path)}))
     with ExitStack() as stack:
         target = FpgaUart(chip) if board.bit_cycles else None
-        scope = stack.enter_context(plug_in(cables, Faults(), model, target))
+        scope = stack.enter_context(plug_in(cables, Faults(), model, AttachedBoard(target)))
         if not board.bit_cycles:
             stack.enter_context(on_usb(Cw305Device(chip, header_clock=True)))
         yield SimpleNamespace(

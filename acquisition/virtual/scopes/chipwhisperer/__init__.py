@@ -1,6 +1,6 @@
 """A virtual ChipWhisperer. It replaces libusb, so all of the real library runs above it.
 
-This module answers USB requests, `fpga` holds the registers, and `target` is the attached board.
+This module answers USB requests, and `fpga` holds the registers.
 Requests are those of the library's naeusb.py. Beside the scopes' common faults it knows
 "usb_error" (an arming finds the cable pulled and plugged in again) and "stream_overflow".
 """
@@ -17,10 +17,8 @@ from unittest.mock import patch
 
 from ladderlab import InputError
 from ladderlab.acquisition.virtual.scopes.chipwhisperer import fpga
-from ladderlab.acquisition.virtual.scopes.chipwhisperer.target import Header
 from ladderlab.acquisition.virtual.usb import SERIAL_NUMBER, UsbDevice, on_usb
 from ladderlab.acquisition.virtual.wiring import Cables, Faults, Pulse
-from ladderlab.targets.firmware.boards import board_named
 
 # These modules sleep for seconds to await clocks and boot loaders. The twin's are ready at once.
 _IMPATIENT = (
@@ -30,6 +28,31 @@ _IMPATIENT = (
     "hardware.naeusb.programmer_targetfpga",
     "hardware.naeusb.serial",
 )
+
+
+class Header:
+    """The 20-pin header, with nothing on it. A subclass can attach a board."""
+
+    baud, parity = 38_400, 0
+    wired = False  # whether TIO1 and TIO2 are the UART's
+    clock_hz = 0.0
+
+    def set_pins(self, reset: bool, pdic: bool) -> None: ...
+
+    def hold_fpga(self, reset: bool, program: bool) -> None: ...
+
+    def shift_in(self, data: bytes) -> None: ...
+
+    def levels(self) -> int:
+        return 0
+
+    def write(self, data: bytes) -> None: ...
+
+    def waiting(self) -> int:
+        return 0
+
+    def read(self, size: int) -> bytes:
+        return b""
 
 
 class _Transfer:
@@ -186,23 +209,12 @@ class VirtualChipWhisperer(UsbDevice):
 
 @contextmanager
 def plug_in(
-    cables: Cables,
-    faults: Faults,
-    model: str = "husky",
-    target: Any = None,
-    board: str | None = None,
-    boot: Callable[[str], Any] | None = None,
+    cables: Cables, faults: Faults, model: str = "husky", header: Header | None = None
 ) -> Iterator[VirtualChipWhisperer]:
-    """While this lasts, the library sees this device and no real one.
-
-    `target` is the stream behind the serial port, and its `reset`, if it has one, the reset pin.
-    `board`, by default the target's, gives the baud rate and the boot loader. `boot` gets a flashed
-    image as a HEX file and returns the next target; without it, the target stays.
-    """
+    """While this lasts, the library sees this device and no real one."""
     if model not in fpga.MODELS:
         raise InputError(f"no ChipWhisperer is a {model!r}; there are {', '.join(fpga.MODELS)}")
-    header = Header(target, board_named(board) if board else getattr(target, "board", None), boot)
-    device = VirtualChipWhisperer(fpga.MODELS[model], faults, header)
+    device = VirtualChipWhisperer(fpga.MODELS[model], faults, header or Header())
     with ExitStack() as patches:
         patches.enter_context(on_usb(device))
         hurried = SimpleNamespace(**vars(time) | {"sleep": lambda seconds: None})

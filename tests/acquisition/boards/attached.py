@@ -9,7 +9,8 @@ from functools import reduce
 from operator import xor
 from typing import Any
 
-from ladderlab.targets.firmware.boards import Board
+from ladderlab.acquisition.virtual.scopes.chipwhisperer import Header
+from ladderlab.targets.firmware.boards import board_named
 from ladderlab.targets.firmware.flash import to_hex
 
 Loader = Generator[None, int, None]  # is sent each byte from the host
@@ -27,14 +28,19 @@ def _take(count: int) -> Generator[None, int, bytes]:
     return bytes(data)
 
 
-class Header:
-    """`boot` turns what was flashed, as a HEX file, into the stream that runs from then on."""
+class AttachedBoard(Header):
+    """`target` is the stream behind the serial port, and its `reset`, if it has one, the reset pin.
 
-    def __init__(self, target: Any, board: Board | None, boot: Callable[[str], Any] | None) -> None:
-        self.target, self.board, self._boot = target, board, boot
-        self.baud, self.parity, self.wired = 38_400, 0, False
-        self.clock_hz = 0.0
-        self.flash = bytearray(b"\xff") * (board.flash.size if board else 0)
+    `board`, by default the target's, gives the baud rate and the boot loader. `boot` gets a flashed
+    image as a HEX file and returns the next target; without it, the target stays.
+    """
+
+    def __init__(
+        self, target: Any = None, board: str | None = None, boot: Callable[[str], Any] | None = None
+    ) -> None:
+        self.target, self._boot = target, boot
+        self.board = board_named(board) if board else getattr(target, "board", None)
+        self.flash = bytearray(b"\xff") * (self.board.flash.size if self.board else 0)
         self._received = bytearray()
         self._loader: Loader | None = None
         self._held = self._flashed = False
