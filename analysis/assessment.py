@@ -47,7 +47,7 @@ class Assessment:
 
     @cached_property
     def _moments(self) -> Moments:
-        """A share has no sums until its first tile."""
+        """`share` leaves these out, so that they are made in the process that fills them."""
         return Moments(4, *self._settings)
 
     @staticmethod

@@ -66,7 +66,7 @@ class Advance(NamedTuple):
 
     done: int  # traces
     accepted: Sequence[Any] = ()  # from the batches since the last report, in order
-    save: bool = False  # it is due, and nothing touches the detectors until the executor goes on
+    save: bool = False  # a checkpoint is due, and the executor keeps the detectors still for it
 
 
 class Executor(Protocol):
@@ -92,7 +92,7 @@ def accumulate(
 ) -> None:
     """Give the detectors these `rows` of the feed, by default all.
 
-    Nothing of a batch is stored before it has passed its check. `advance` gets the count so far.
+    A batch is committed only after it has passed its check. `advance` gets the count so far.
     """
     store, rows = store or Store(), range(feed.traces) if rows is None else rows
     bounds = sorted({rows.start, *(mark for mark in marks if mark in rows), rows.stop})

@@ -61,14 +61,18 @@ class Results:
 
 def conclude(
     evidence: Sequence[Evidence],
+    coverage: Coverage,
     attributes: Mapping[str, Any],
     alpha: float,
     facts: Mapping[str, Any],
 ) -> Outcome:
     """Judge the evidence on traces with these attributes. `facts` are added to the summary."""
-    coverage = Coverage.of(attributes)
     judgement = judge(evidence, coverage)
-    summary = judgement.to_json() | {"max_t": None, "threshold": None} | qualifiers(attributes)
+    summary = (
+        judgement.to_json()
+        | {"max_t": None, "threshold": None}
+        | qualifiers(coverage.put_in(attributes))
+    )
     # The figures are those of the t-test that shows the leak, if one does.
     ttests = (e for e in (*judgement.shown_by, *evidence) if isinstance(e.result, TTestResult))
     main, result = next(ttests, Evidence()), None

@@ -9,7 +9,7 @@ from ladderlab.tracesets.doubts import Doubt, DoubtKind
 from ladderlab.tracesets.source import TraceSource
 
 
-class Part(NamedTuple):
+class TracePart(NamedTuple):
     """Some samples of traces that are too long to test at once."""
 
     samples: range
@@ -24,7 +24,7 @@ class Target:
     source: TraceSource
     facts: Mapping[str, Any] = field(default_factory=dict)  # JSON values, for the trace file
     caveats: Sequence[Doubt | str] = ()  # to be read with its verdict. A text rules out nothing.
-    parts: Sequence[Part] = ()  # in the order in which to test them
+    parts: Sequence[TracePart] = ()  # in the order in which to test them
     skipped: Mask | None = None  # the samples that some runs did not execute; it grows as they run
 
     @property

@@ -14,7 +14,7 @@ from ladderlab.analysis.preprocessing import Pipeline, parse
 from ladderlab.analysis.preprocessing.audit import Groups
 from ladderlab.analysis.preprocessing.pipeline import history
 from ladderlab.campaigns.cluster import Cluster, open_cluster
-from ladderlab.campaigns.engine.attributes import fault_counts
+from ladderlab.campaigns.engine.attributes import fault_counts, skipped_samples
 from ladderlab.campaigns.engine.coverage import between, relabelled
 from ladderlab.campaigns.engine.detection import Detection, Tests
 from ladderlab.campaigns.engine.stored import in_sequence
@@ -64,10 +64,12 @@ def tvla(
     tests.check_size(files, traces)
     source, labels = _labelled(files, groups, traces)
     past = [entry for file in files for entry in history(file)]
+    skipped = None if past or pipeline else skipped_samples(source)  # steps move the samples
+    detection = Detection(tests, stored, labels, past, traces, skipped=skipped)
     with open_cluster(cluster, progress) as workers:
-        found = Detection(tests, stored, labels, past, traces).run(source, workers, progress)
+        found = detection.run(source, workers, progress)
     facts = found.facts | fault_counts(*files, limit=traces)
-    outcome = conclude(found.evidence, found.attributes, alpha, facts)
+    outcome = conclude(found.evidence, found.coverage, found.attributes, alpha, facts)
     if plot is not None:
         from ladderlab.campaigns.report.page import (
             plot_ttest,  # matplotlib takes longer than most tests

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from threading import Event
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,11 +45,10 @@ class TraceFormat:
     volts_per_code: float
     volts_offset: float
 
-    ATTRIBUTES: ClassVar = ("sample_rate", "volts_per_code", "volts_offset", "rails")
-
     def attributes(self) -> dict[str, Any]:
         """What stored traces say of their format."""
-        return {key: getattr(self, key) for key in self.ATTRIBUTES}
+        keys = "sample_rate", "volts_per_code", "volts_offset", "rails"
+        return {key: getattr(self, key) for key in keys}
 
 
 class TimingLeak(Exception):

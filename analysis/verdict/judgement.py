@@ -72,7 +72,7 @@ class Judgement:
 
 
 def judge(evidence: Sequence[Evidence], coverage: Coverage) -> Judgement:
-    """A leak in any test is a leak. "no-leak" needs a test, and no doubt that rules it out."""
+    """A leak in any test is a leak. Without one, any doubt that blocks withholds "no-leak"."""
     beside = BESIDE if len(evidence) > 1 else {}
     doubts = {doubt: doubt for doubt in coverage.blind_spots}
     for found in evidence:

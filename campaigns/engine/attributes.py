@@ -1,5 +1,6 @@
 """What a plan's traces say of themselves, in a file or in memory."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping
 from importlib.metadata import version
@@ -7,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ladderlab import InputError
+from ladderlab.analysis.verdict.faults import Mask
 from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.targets import Target
 from ladderlab.tracesets.coverage import Coverage
@@ -33,7 +36,23 @@ def trace_attributes(plan: Plan, target: Target, coverage: Coverage) -> dict[str
             attributes["public_key"] = plan.scheme.public_key(plan.secret).hex()
     if isinstance(source, Instrument):
         attributes["fault_names"] = " ".join(FAULTS)
+    if target.skipped is not None and target.skipped.any():
+        edges = np.flatnonzero(np.diff(target.skipped, prepend=False, append=False))
+        attributes["skipped"] = json.dumps(edges.reshape(-1, 2).tolist())
     return coverage.put_in(attributes)
+
+
+def skipped_samples(traces: TraceSet) -> Mask:
+    """Those that some runs did not execute, and that so hold no values of their own."""
+    skipped = np.zeros(traces.samples, bool)
+    try:
+        for start, stop in json.loads(traces.attributes.get("skipped", "[]")):
+            skipped[start:stop] = True
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{traces.path} is damaged: its attribute skipped cannot be read"
+        ) from None
+    return skipped
 
 
 def is_exact(attributes: Mapping[str, Any]) -> bool:

@@ -17,7 +17,7 @@ from ladderlab.campaigns.cluster import Cluster
 from ladderlab.campaigns.engine.backend import Connect
 from ladderlab.campaigns.engine.feed import Gathering, SourceFeed, Taken
 from ladderlab.campaigns.engine.folder import Folder
-from ladderlab.campaigns.engine.parts import joined, load_part, save_part
+from ladderlab.campaigns.engine.parts import joined, save_part
 from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.engine.spread import spread
 from ladderlab.campaigns.progress import Progress
@@ -140,7 +140,7 @@ class Capture:
             writer.finish()
 
     def in_parts(self, alpha: float, places: Places) -> Evidence:
-        """Test each part with all the runs, so that long traces need no more memory."""
+        """The t-test of long traces. All the runs are made once for each part, to save memory."""
         name, total, parts = self.plan.name, self.plan.campaign.traces, self.target.parts
         starts, files = sorted(part.samples.start for part in parts), {}
 
@@ -151,7 +151,7 @@ class Capture:
             folder = self.folder.part(name, starts.index(samples.start))
             files[samples] = file = folder.state(name, "t.npz")
             share = alpha * len(samples) / self.target.source.format.samples
-            if file.exists() and load_part(file).alpha == share:
+            if file.exists():
                 continue
             sums, checkpoint = self.assessment(source), folder.checkpoint(name)
             if checkpoint.exists():

@@ -97,9 +97,10 @@ class Tests:
         return needed
 
 
-class Found(NamedTuple):
+class Gathered(NamedTuple):
     evidence: list[Evidence]
-    attributes: Mapping[str, Any]  # of the traces as they were tested, with their coverage
+    coverage: Coverage
+    attributes: Mapping[str, Any]  # of the traces as they were tested
     facts: dict[str, Any]  # more fields for the summary
 
 
@@ -113,9 +114,9 @@ class Detection:
     past: Sequence[Mapping[str, Any]] = ()  # the preprocessing that the files have had
     limit: int | None = None  # of the traces of each file
     ttest: bool = True  # False if a run has made it while it captured
-    skipped: Mask | None = None
+    skipped: Mask | None = None  # samples that are not judged
 
-    def run(self, source: TraceSet, cluster: Cluster | None, progress: Progress) -> Found:
+    def run(self, source: TraceSet, cluster: Cluster | None, progress: Progress) -> Gathered:
         """`source` is the files, joined."""
         if cluster is None:
             return self._gather(source, progress, None)
@@ -128,7 +129,7 @@ class Detection:
             feed = RemoteFeed(shared, self.limit, source.traces, seekable, pipeline)
             return self._gather(source, progress, (cluster, feed))
 
-    def _on_one_worker(self, shared: Shared, attributes: Mapping[str, Any]) -> Found:
+    def _on_one_worker(self, shared: Shared, attributes: Mapping[str, Any]) -> Gathered:
         with shared.opened() as files:
             self.tests.check_size(files, self.limit)
             source = replace(in_sequence(files, self.limit), attributes=attributes)
@@ -136,7 +137,7 @@ class Detection:
 
     def _gather(
         self, source: TraceSet, progress: Progress, there: tuple[Cluster, RemoteFeed] | None
-    ) -> Found:
+    ) -> Gathered:
         tests, labels, share = self.tests, self.labels, self.tests.share
         test = partial(self._test, progress=progress, there=there)
         if not tests.pipeline:
@@ -164,11 +165,11 @@ class Detection:
         evidence: list[Evidence],
         record: Sequence[Mapping[str, Any]],
         facts: dict[str, Any],
-    ) -> Found:
+    ) -> Gathered:
         windows = [entry for entry in (*self.past, *record) if _is_window(entry)]
         covered = after_window(traces) if windows else Coverage.of(traces.attributes)
         steps = Evidence((), tuple(_doubts_of_history(self.past, windows)), "steps")
-        return Found([steps, *evidence], covered.put_in(traces.attributes), facts)
+        return Gathered([steps, *evidence], covered, traces.attributes, facts)
 
     def _test(
         self,

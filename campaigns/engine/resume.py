@@ -6,15 +6,12 @@ from typing import Any
 
 from ladderlab import InputError
 from ladderlab.campaigns.engine.plan import Plan
-from ladderlab.tracesets.source import TraceFormat, TraceSource
+from ladderlab.tracesets.source import TraceSource
 
 Changes = dict[str, tuple[Any, Any]]  # by dotted key: the old value and the new
 
 ELSEWHERE = "Choose another folder with --out, or remove this one"
-_NOT_DECIDING = {
-    *("ladderlab", "format_version", "code", "emulator", "coverage"),  # a release's own
-    *("public_key", "fault_names", *TraceFormat.ATTRIBUTES),  # and these follow from other keys
-}
+_DECIDING = "campaign", "variant", "simulated", "provenance", "model", "inputs", "format"
 
 
 def origin_of(plan: Plan, source: TraceSource) -> dict[str, Any]:
@@ -26,7 +23,7 @@ def origin_of(plan: Plan, source: TraceSource) -> dict[str, Any]:
 
 def deciding(origin: Mapping[str, Any]) -> dict[str, Any]:
     """Those of an origin's keys, or of traces' attributes, that decide the traces."""
-    kept = {key: value for key, value in origin.items() if key not in _NOT_DECIDING}
+    kept = {key: origin[key] for key in _DECIDING if key in origin}
     if "leakage" in kept.get("provenance", ()):  # a simulator's `model` is that, in words
         kept.pop("model", None)
     return kept

@@ -18,7 +18,7 @@ from ladderlab.campaigns.engine.attributes import fault_counts, is_exact, trace_
 from ladderlab.campaigns.engine.backend import Backend
 from ladderlab.campaigns.engine.capture import Capture
 from ladderlab.campaigns.engine.checked import capture_checked
-from ladderlab.campaigns.engine.detection import Detection, Found, Tests
+from ladderlab.campaigns.engine.detection import Detection, Gathered, Tests
 from ladderlab.campaigns.engine.feed import Gathering
 from ladderlab.campaigns.engine.folder import Folder, read_json, write_json
 from ladderlab.campaigns.engine.plan import Plan
@@ -28,7 +28,7 @@ from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.release import code_digest
 from ladderlab.campaigns.targets import Target
 from ladderlab.tracesets.files import Stored
-from ladderlab.tracesets.formats.ets import attributes_of, read_ets, write_coverage
+from ladderlab.tracesets.formats.ets import attributes_of, read_ets, update_attributes
 from ladderlab.tracesets.formats.npy import read_array
 from ladderlab.tracesets.source import FAULTS, Instrument, TimingLeak
 from ladderlab.tracesets.writer import TraceWriter, part_path
@@ -95,11 +95,14 @@ class VariantRun:
         return self.begun is not None and self.begun.get("code") != code_digest()
 
     def forget_old_rules(self) -> None:
-        """Other code may have summed less than today's rules need, and has judged by its own."""
-        if self._other_code:
-            self.folder.forget_parts(self.name)
-            if self.file.exists():
-                self.folder.checkpoint(self.name).unlink(missing_ok=True)
+        """Drop what another release derived from the traces, where it can be derived again."""
+        if not self._other_code:
+            return
+        self.folder.forget_parts(self.name)
+        if self.file.exists():  # its sums may lack something that today's rules need
+            self.folder.checkpoint(self.name).unlink(missing_ok=True)
+        if not self.unique:
+            self.folder.timing_leak(self.name).unlink(missing_ok=True)
 
     def memory_needed(self) -> int:
         """For the t-test's sums. Refuses further tests that do not fit."""
@@ -131,7 +134,7 @@ class VariantRun:
                 source.gather(read_json(notes))
             source.on_finding = partial(write_json, notes)
         record, trace = self.folder.timing_leak(self.name), None
-        found, count = Found([], {}, {}), self.campaign.traces
+        found, count = self._gathered([]), self.campaign.traces
         if not record.exists():
             capture = Capture(plan, target, self.folder, self.cluster, threads, progress)
             try:
@@ -151,8 +154,9 @@ class VariantRun:
         if self.file.exists():
             self._add_doubts(self.file)  # the runs may have shown more than was known before
             facts |= fault_counts(read_ets(self.file)) if self.instrument else {}
-        attributes = found.attributes or self._coverage().put_in(self.attributes)
-        outcome = conclude(evidence, attributes, self.campaign.alpha, facts)
+        # Preprocessing can narrow the coverage. Without it, `explain` may have added to it.
+        coverage = found.coverage if self.tests.pipeline else self._coverage()
+        outcome = conclude(evidence, coverage, found.attributes, self.campaign.alpha, facts)
         places = outcome.sample_map or source.sample_map
         return replace(
             outcome, sample_map=places, trace=trace, trace_map=source.sample_map, listing=listing
@@ -165,8 +169,10 @@ class VariantRun:
         parts = (self.folder.part(self.name, i) for i in range(len(self.target.parts)))
         return np.concatenate([read_array(part.example(self.name)) for part in parts])
 
-    def _detect(self, capture: Capture) -> Found:
-        """The attributes are left empty unless preprocessing has changed them."""
+    def _gathered(self, evidence: list[Evidence]) -> Gathered:
+        return Gathered(evidence, Coverage.of(self.attributes), self.attributes, {})
+
+    def _detect(self, capture: Capture) -> Gathered:
         tests, target, evidence = self.tests, self.target, []
         # With preprocessing, the t-test of the raw traces is only for watching a bench.
         watched = self.instrument and not self.file.exists()
@@ -176,21 +182,21 @@ class VariantRun:
             with self._writer() or nullcontext() as writer:
                 capture.complete(assessment, writer, self.backend.open)
         if not self.tested:
-            return Found([], {}, {})
+            return self._gathered([])
         places = Places(self.source.sample_map, is_exact(self.attributes), target.skipped)
         if target.parts:
             evidence = [capture.in_parts(tests.share, places)]
         elif assessment and not tests.pipeline:
             evidence = [assessment.evidence(tests.share, places)]
         if not (tests.pipeline or tests.further):
-            return Found(evidence, {}, {})
+            return self._gathered(evidence)
         stored = read_ets(self.file)
         stored = replace(stored, attributes=self._coverage().put_in(stored.attributes))
         tests.check_size([stored], None)
         files, labels = [Stored((self.file,))], self.plan.groups()
         detection = Detection(tests, files, labels, ttest=not evidence, skipped=target.skipped)
         found = detection.run(stored, self.cluster, capture.progress)
-        return Found(evidence + found.evidence, {}, {}) if evidence else found
+        return self._gathered(evidence + found.evidence) if evidence else found
 
     def _writer(self) -> TraceWriter | None:
         """Of the trace file, if that is wanted and lacks traces."""
@@ -206,6 +212,11 @@ class VariantRun:
 
     def _add_doubts(self, file: Path) -> None:
         """So that `tvla` of the file knows all that this run knows."""
-        today, known = self._stored_coverage(), Coverage.of(attributes_of(file))
-        if {(d.text, d.blocks) for d in today.doubts} - {(d.text, d.blocks) for d in known.doubts}:
-            write_coverage(file, today)
+        today = trace_attributes(self.plan, self.target, self._stored_coverage())
+        stored = attributes_of(file)
+        doubts, known = (
+            {(d.text, d.blocks) for d in Coverage.of(a).doubts} for a in (today, stored)
+        )
+        if doubts - known or today.get("skipped") != stored.get("skipped"):
+            changed = {key: today.get(key) for key in ("coverage", "skipped")}
+            update_attributes(file, changed, unique=self.unique)

@@ -7,6 +7,7 @@ from functools import cache
 from ladderlab import InputError
 from ladderlab.analysis.attacks import METHODS, Options, attack, score
 from ladderlab.analysis.attacks.result import Result, TooFewTraces
+from ladderlab.analysis.verdict import Evidence, judge
 from ladderlab.campaigns.engine.backend import Connect
 from ladderlab.campaigns.engine.oracle import ChosenPoints, profiling_campaign
 from ladderlab.campaigns.engine.plan import Plan
@@ -14,6 +15,7 @@ from ladderlab.campaigns.matrix.model import FEWEST_BITS, FEWEST_TEST_TRACES, TE
 from ladderlab.campaigns.matrix.traces import HeldTraces, first_leak
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.spec.campaign import Campaign, Test
+from ladderlab.campaigns.wording import place
 from ladderlab.tracesets.source import TimingLeak
 from ladderlab.tracesets.traceset import TraceSet
 
@@ -88,8 +90,6 @@ class Row:
                     return self._test(test, key)
             return self._attack(column, key)
         except TimingLeak as leak:
-            if column in TESTS:
-                return Trial(2, 2, f"timing: {leak}")
             return Trial(None, 0, f"timing: {leak}", measured=False)
         except InputError as error:  # the traces lack what an attack needs
             return Trial(None, 0, str(error), measured=False)
@@ -99,8 +99,10 @@ class Row:
         counts = doublings(FEWEST_TEST_TRACES, self._matrix.test_traces)
         summary = first_leak(held, counts).summary
         if summary["verdict"] == "leak":
-            needed = summary["traces"]
-            return Trial(needed, needed, f"strongest in {summary['leaks'][0].get('operation')}")
+            needed, leak = summary["traces"], summary["leaks"][0]
+            timing = leak["kind"] == "timing"
+            note = f"timing: {place(leak)}" if timing else f"strongest in {leak.get('operation')}"
+            return Trial(needed, needed, note)
         if summary["verdict"] == "inconclusive":
             return Trial(None, counts[-1], "; ".join(summary["causes"]), measured=False)
         return Trial(None, counts[-1], f"would show d = {summary['detectable_effect']:.2f}")
@@ -141,4 +143,8 @@ class Row:
             right = f"{marks.right} of {marks.total} {guess.kind} right"
             return Trial(None, guess.traces, f"{guess.failure or 'wrong'} ({right})")
 
-        return fewest(doublings(1, campaign.traces), attempt)
+        trial = fewest(doublings(1, campaign.traces), attempt)
+        # A failure says nothing of the target if these traces could not have shown a leak.
+        if trial.needed is None and (causes := judge([Evidence()], victim.coverage).causes):
+            return replace(trial, note="; ".join(causes), measured=False)
+        return trial

@@ -13,7 +13,7 @@ from ladderlab.campaigns.engine.folder import STATE, locked, read_json, write_js
 from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.engine.resume import ELSEWHERE, changes, deciding, refuse
 from ladderlab.campaigns.matrix.cells import Row
-from ladderlab.campaigns.matrix.model import TESTS, Cell, Matrix, Trial
+from ladderlab.campaigns.matrix.model import Cell, Matrix, Trial
 from ladderlab.campaigns.matrix.table import Table
 from ladderlab.campaigns.matrix.traces import HeldTraces
 from ladderlab.campaigns.progress import Progress
@@ -78,9 +78,10 @@ def _resumed(
         changed = changes(deciding(state["origins"].get(scheme, origin)), deciding(origin))
         refuse(changed, f"{folder} holds cells from another target")
         state["origins"][scheme] = origin
-    if state.get("code") != code_digest():  # its tests were judged by other rules
-        trials = {name: t for name, t in state["trials"].items() if name.split()[2] not in TESTS}
-        state |= {"code": code_digest(), "trials": trials}
+    if state.get("code") != code_digest():  # its simulator, attacks or rules may have differed
+        if state["trials"]:
+            progress.note(f"another release measured the cells in {folder}, so this starts anew")
+        state |= {"code": code_digest(), "trials": {}}
     return state
 
 

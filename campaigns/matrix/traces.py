@@ -1,7 +1,7 @@
 """The traces behind a cell of the matrix. They stay in memory, and are made as they are needed."""
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from ladderlab.analysis.assessment import Assessment
 from ladderlab.analysis.loop import accumulate
 from ladderlab.analysis.threads import usable_cores
+from ladderlab.analysis.verdict import Evidence, Leak
 from ladderlab.analysis.verdict.judged import Places
 from ladderlab.campaigns.backends import backend_for
 from ladderlab.campaigns.engine.attributes import is_exact, trace_attributes
@@ -21,7 +22,7 @@ from ladderlab.campaigns.engine.plan import Plan, columns_of
 from ladderlab.campaigns.outcome import Outcome, conclude
 from ladderlab.campaigns.progress import Progress
 from ladderlab.tracesets.limits import check_memory
-from ladderlab.tracesets.source import Rows
+from ladderlab.tracesets.source import Rows, TimingLeak
 from ladderlab.tracesets.traceset import TraceSet
 
 
@@ -32,13 +33,10 @@ class HeldTraces:
         self.plan, self.backend = plan, backend_for(plan.campaign, connect)
         self.target = self.backend.open(plan, progress)
         self.source = self.target.source
+        self.coverage = self.backend.coverage(plan, self.target)
+        self.attributes = trace_attributes(plan, self.target, self.coverage)
         self._batches: list[NDArray[Any]] = []
         self._columns: list[dict[str, Rows]] = []
-
-    @cached_property
-    def attributes(self) -> dict[str, Any]:
-        coverage = self.backend.coverage(self.plan, self.target)
-        return trace_attributes(self.plan, self.target, coverage)
 
     def first(self, count: int) -> TraceSet:
         """As the runner would have stored them."""
@@ -94,8 +92,13 @@ def first_leak(held: HeldTraces, counts: list[int]) -> Outcome:
     with SourceFeed(plan, held.source) as feed:
         for count in counts:
             rows = range(done, done := min(-(-count // size) * size, counts[-1]))  # whole batches
-            accumulate(feed, looks, executor=feed.executor(usable_cores()), rows=rows)
-            found = held.backend.explain(plan, held.target, [looks.pop(0).evidence(alpha, places)])
-            if (outcome := conclude(found, held.attributes, alpha, {})).verdict == "leak":
+            try:
+                accumulate(feed, looks, executor=feed.executor(usable_cores()), rows=rows)
+                found, facts = looks.pop(0).evidence(alpha, places), {}
+            except TimingLeak as leak:  # any two runs that part show it
+                found, facts = Evidence((Leak("timing", leak.place),), test="timing"), {"traces": 2}
+            evidence = held.backend.explain(plan, held.target, [found])
+            outcome = conclude(evidence, held.coverage, held.attributes, alpha, facts)
+            if outcome.verdict == "leak" or found.test == "timing":
                 break
     return outcome

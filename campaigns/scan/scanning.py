@@ -202,7 +202,6 @@ class Scan:
         setup = {
             "simulated": source.simulated,
             "provenance": dict(source.provenance),
-            "model": virtual_model(source),
             "virtual": virtual and virtual.model.model_dump(),
         }
         if earlier := self.folder.earlier():
@@ -218,6 +217,7 @@ class Scan:
             "origin": self._origin,
             **self.folder.identity,
             **setup,
+            "model": virtual_model(source),
             "threshold": self._threshold(source),
             "points": [],
         }

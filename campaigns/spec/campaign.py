@@ -305,7 +305,7 @@ class Campaign(_Table):
     def identity(self) -> dict[str, Any]:
         """What a run folder is made for. Campaigns that share it can resume each other's runs."""
         settings = self.settings()
-        for key in "name", "description", "attacks", "chi_square", "bivariate":
+        for key in "name", "description", "attacks":
             settings.pop(key, None)
         if not self.preprocess or self.test == "attack":  # there it serves only the attacks
             settings.pop("preprocess", None)

@@ -7,6 +7,7 @@ import pytest
 from ladderlab import InputError
 from ladderlab.analysis import ttest
 from ladderlab.analysis.attacks import Guess, Result
+from ladderlab.analysis.verdict import Coverage
 from ladderlab.campaigns import Results, StatusLine, Tabulated, figures, load
 from ladderlab.campaigns.outcome import conclude
 from ladderlab.tracesets import open_traces
@@ -42,7 +43,7 @@ def result_of(count=200, shift=0):
 
 
 def outcome_of(result, **attributes):
-    return conclude([result.evidence()], attributes, result.alpha, {})
+    return conclude([result.evidence()], Coverage(), attributes, result.alpha, {})
 
 
 def test_a_t_test_shows_what_qualifies_its_verdict():
@@ -70,7 +71,7 @@ def test_results_show_each_variant_its_origin_and_what_was_expected(tmp_path):
 
 
 def test_an_outcome_without_a_t_test_shows_itself_and_draws_none():
-    outcome = conclude([], {}, 1e-5, {"traces": 5, "samples": 10})
+    outcome = conclude([], Coverage(), {}, 1e-5, {"traces": 5, "samples": 10})
     assert "Verdict not tested Evidence 5 traces of 10 samples" in Page(outcome).text
     for draw, cause in [
         (lambda: figures.ttest({"one": outcome}, "one"), "one had no t-test"),

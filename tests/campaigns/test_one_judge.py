@@ -12,7 +12,7 @@ from ladderlab.campaigns.targets import Target
 from ladderlab.campaigns.tvla import tvla
 from ladderlab.simulation.models import LeakageModel
 from ladderlab.tracesets.samplemap import SampleMap, Span
-from ladderlab.tracesets.source import TraceFormat
+from ladderlab.tracesets.source import TimingLeak, TraceFormat
 
 pytestmark = pytest.mark.usefixtures("no_report", "small_shares")
 
@@ -151,11 +151,8 @@ def test_a_campaign_names_further_tests(tmp_path, spoil, keys):
     stored = tvla(tmp_path / "b" / "a.ets", **keys).summary
     assert {key for key in summary if stored.get(key) != summary[key]} == {"growth"}
     assert f"{name} was" in compare(tmp_path / "b", tmp_path / "t")["weaker"][0]
-    # A finished run can be given the test afterwards.
-    assert (
-        run(load("null", **usual, **keys), tmp_path / "t", connect=connect).variants["a"].summary
-        == summary
-    )
+    with pytest.raises(InputError, match=f"differs in {name}"):  # it would overwrite the leak
+        run(load("null", **usual), tmp_path / "b", connect=connect)
 
 
 def test_the_attack_test_takes_no_further_tests():
@@ -169,3 +166,24 @@ def test_a_further_tests_leak_in_the_idle_gap_is_the_benchs_fault(tmp_path):
     summary = run(campaign, tmp_path, connect=connect).variants["a"].summary
     assert (summary["verdict"], summary["leaks"]) == ("inconclusive", [])
     assert [doubt["kind"] for doubt in summary["doubts"]] == ["bench_fault"]
+
+
+def test_an_attack_that_fails_on_blind_traces_is_not_measured(tmp_path, monkeypatch):
+    monkeypatch.setattr("ladderlab.campaigns.matrix.measuring.write_report", lambda *_: None)
+    small = {"schemes": ["x25519"], "rows": ["none"], "keys": 1, "bits": 16, "traces": 8}
+    matrix = Matrix(
+        **small, columns=["point", "cpa"], test_traces=128, leakage=LeakageModel(**ADDRESSES)
+    )
+    for cell in measure(matrix, tmp_path).cells.values():
+        assert cell.text == "not measured"
+        assert "counts addresses alone" in cell.trials[0].note
+
+
+def test_a_timing_leak_is_a_leak_in_the_matrix_too(tmp_path, monkeypatch):
+    def branch(*_):
+        raise TimingLeak({"file": "ladder.c", "line": 9})
+
+    monkeypatch.setattr("ladderlab.campaigns.matrix.measuring.write_report", lambda *_: None)
+    matrix = Matrix(schemes=["x25519"], rows=["none"], columns=["point"], keys=1)
+    (cell,) = measure(matrix, tmp_path, connect=source_of(branch)).cells.values()
+    assert (cell.needed, cell.trials[0].note) == (2, "timing: at ladder.c:9")

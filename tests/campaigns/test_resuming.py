@@ -116,7 +116,7 @@ def test_a_caveat_on_some_measured_traces_stays_with_them_all(tmp_path, fake, fi
         assert tvla(tmp_path / "a.ets").summary["coverage"] == summary["coverage"]
 
 
-def test_a_matrix_keeps_its_attacks_and_repeats_its_tests(tmp_path, monkeypatch, upgrade):
+def test_a_matrix_is_measured_again_by_other_code_alone(tmp_path, monkeypatch, upgrade):
     asked = []
     monkeypatch.setattr(measuring, "write_report", lambda *_: None)
     trial = measuring.Trial(None, 1)
@@ -127,4 +127,4 @@ def test_a_matrix_keeps_its_attacks_and_repeats_its_tests(tmp_path, monkeypatch,
     for release in ("1.0",), ("2.0",), ("2.0", "other code"):
         upgrade(*release)
         measure(matrix, tmp_path)
-    assert asked == ["point", "cpa", "point"]
+    assert asked == ["point", "cpa"] * 2

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,6 @@ from ladderlab.tracesets.attributes import (
     check_types,
     check_version,
 )
-from ladderlab.tracesets.coverage import Coverage
 from ladderlab.tracesets.disk import check_room, replacing
 from ladderlab.tracesets.export import Export
 from ladderlab.tracesets.formats.hdf5 import (
@@ -132,11 +132,14 @@ def read_tiles(path: Path, rows: range, sink: TileSink) -> None:
         sink(sample, tile)
 
 
-def write_coverage(path: Path, coverage: Coverage) -> None:
-    """Replace that attribute, in a copy: a crash inside HDF5 could cost the traces."""
-    check_room(path.parent, path.stat().st_size)
-    with replacing(path) as scratch, h5py.File(shutil.copy(path, scratch), "r+") as file:
-        file.attrs["coverage"] = json.dumps(coverage.to_json())
+def update_attributes(path: Path, attributes: Mapping[str, Any], *, unique: bool) -> None:
+    """A crash inside HDF5 could cost the traces, so `unique` ones are changed in a copy."""
+    check_room(path.parent, path.stat().st_size if unique else 0)
+    with replacing(path) if unique else nullcontext(path) as changed:
+        if unique:
+            shutil.copy(path, changed)
+        with h5py.File(changed, "r+") as file:
+            write_attributes(file, attributes)
 
 
 def write_attributes(file: Any, attributes: Mapping[str, Any]) -> None:

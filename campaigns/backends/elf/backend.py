@@ -23,7 +23,7 @@ from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.release import code_digest
 from ladderlab.campaigns.spec.campaign import Campaign
-from ladderlab.campaigns.targets import Part, Target
+from ladderlab.campaigns.targets import Target, TracePart
 from ladderlab.campaigns.wording import diagnostic
 from ladderlab.simulation.cpu.labels import POINT, RANDOMNESS, SECRET
 from ladderlab.simulation.elf.paused import PausedRuns
@@ -85,7 +85,7 @@ class ElfBackend(Backend):
         readable = path.is_file() and path.stat().st_size <= MAX_FILE_BYTES
         digest = hashlib.sha256(path.read_bytes()).hexdigest() if readable else None
         # The search for timing leaks is steered by `allow`, and made by the emulator as it runs.
-        emulator = code_digest(("simulation",))
+        emulator = code_digest(("simulation/cpu", "simulation/isa", "simulation/elf"))
         return {"elf": digest, "allow": self.campaign.firmware.allow, "emulator": emulator}
 
     def open(self, plan: Plan, progress: Progress) -> Target:
@@ -95,7 +95,8 @@ class ElfBackend(Backend):
         if earlier and plan.campaign.test != "attack":
             # Only the last part's runs go to their end, and wrong outputs should stop all early.
             parts = [
-                Part(p, source.part(p, paused), partial(_open_part, p)) for p in (last, *earlier)
+                TracePart(p, source.part(p, paused), partial(_open_part, p))
+                for p in (last, *earlier)
             ]
             for leak in opened.found.timing[:_ANNOUNCED]:  # the t-test will take a while
                 progress.note(f"{plan.name}: {diagnostic(leak)}")

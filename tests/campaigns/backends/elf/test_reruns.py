@@ -18,6 +18,7 @@ from ladderlab.analysis import ttest
 from ladderlab.campaigns import load
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.report.compare import compare, regressed
+from ladderlab.campaigns.tvla import tvla
 from ladderlab.cli.main import app
 from ladderlab.simulation.elf.machine import OwnMachine
 from ladderlab.tracesets.formats.ets import read_ets
@@ -97,6 +98,9 @@ def test_further_tests_leave_out_the_samples_that_some_runs_skip(own):
     for leak in result.chi_square["leaks"] + result.bivariate["leaks"]:
         assert not skipped[[leak["sample"], leak.get("with", leak)["sample"]]].any()
     assert result.chi_square["leaks"]
+    stored = tvla(result.folder / "firmware.ets", chi_square=True, bivariate=3)
+    np.testing.assert_array_equal(stored.ttest.t, result.outcome.ttest.t)
+    assert stored.summary["chi_square"]["leaks"] == result.chi_square["leaks"]
 
 
 def test_another_campaign_takes_the_folder_only_when_told_to(own):
