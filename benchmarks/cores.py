@@ -16,9 +16,12 @@ from ladderlab.simulation.rtl.core import compute
 from ladderlab.targets.computation import Computation
 from ladderlab.targets.fpga.catalogue import Variety
 from ladderlab.targets.fpga.design import designs_of
-from ladderlab.targets.fpga.published import PUBLISHED, SASDRICH_COSTS
+from ladderlab.targets.fpga.published import PUBLISHED
 
 COMPACT = Variety("fpga-compact", "x25519")
+# Sasdrich and Güneysu's slide "Side-channel countermeasures": the cycles that each adds to the
+# setup and the ladder.
+SASDRICH_COSTS = {"blinding": (17, 6150), "rpc": (45, 0), "scrambling": (22, 0)}
 
 
 def headline(variety):

@@ -71,6 +71,3 @@ PUBLISHED = (
     *_gallin(),
     *_koziel(),
 )
-
-# Their slide "Side-channel countermeasures": the cycles that each adds to the setup and the ladder.
-SASDRICH_COSTS = {"blinding": (17, 6150), "rpc": (45, 0), "scrambling": (22, 0)}

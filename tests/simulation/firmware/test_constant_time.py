@@ -6,16 +6,38 @@ import pytest
 from ladderlab.curves import scheme_named
 from ladderlab.curves.settings import COUNTERMEASURES, Protection
 from ladderlab.simulation.cpu.faults import Tainted
-from ladderlab.simulation.firmware.constant_time import check_constant_time
-from ladderlab.simulation.firmware.machine import compute
+from ladderlab.simulation.cpu.labels import RANDOMNESS, SECRET
+from ladderlab.simulation.firmware.machine import Firmware, compute
 from ladderlab.targets.computation import Computation
 from ladderlab.targets.firmware.build import build_image
 from ladderlab.targets.firmware.cpus import CPUS
+from ladderlab.targets.firmware.settings import pack_settings
+from ladderlab.tracesets.source import as_rows
 
 X25519 = scheme_named("x25519")
 EVERYTHING = frozenset(COUNTERMEASURES)
 IMAGES = [(cpu.name, name) for cpu in CPUS.values() for name in cpu.schemes]
 LONGEST = ("cortex-m4", "p1019"), ("cortex-m4", "p1533"), ("msp430", "p751")
+
+
+def check_constant_time(image, scheme, protection, job=Computation.SHARED_SECRET):
+    """Raise `Tainted` at a branch, predicate, division or address that could depend on the secret
+    or the randomness. One run covers them all, since none of them can change the path.
+
+    The address swap and scrambling exist to move addresses, and may. The status is public.
+    """
+    rng = Random(0)
+    point = scheme.sample_points(rng, 1)[0]
+    inputs = scheme.sample_secret(rng), point, scheme.sample_randomness(rng, protection)
+    firmware = Firmware(image)
+    firmware.load(pack_settings(scheme, protection, job=job), *(as_rows([x]) for x in inputs))
+
+    machine = firmware.machine
+    forbidden = SECRET if "scrambling" in protection else SECRET | RANDOMNESS
+    machine.forbid(in_addresses=0 if protection.swap == "address" else forbidden)
+    for name, label in ("lab_secret", SECRET), ("lab_randomness", RANDOMNESS):
+        machine.label(*image.symbols[name], label)
+    assert firmware.run()[0] == 0, "the firmware did not run"
 
 
 @pytest.mark.whole
