@@ -14,6 +14,7 @@ from ladderlab.campaigns.explore import FAMILIES, operations, point_of
 from ladderlab.curves.settings import Protection
 from ladderlab.simulation.rtl.core import compute
 from ladderlab.targets.computation import Computation
+from ladderlab.targets.fpga import timeline
 from ladderlab.targets.fpga.catalogue import Variety
 from ladderlab.targets.fpga.design import designs_of
 from ladderlab.targets.fpga.published import PUBLISHED
@@ -55,10 +56,9 @@ def costs():
 
     def cycles(protection):
         periods = design.periods(protection)
-        setup = sum(period.schedule.period for period in periods if period.region == "setup")
-        return setup - design.twist_cycles(protection), counted(
-            design, protection, Computation.SHARED_SECRET
-        ) - setup
+        setup = timeline.cycles(period for period in periods if period.region == "setup")
+        twist = timeline.cycles(design.twist_test(protection))
+        return setup - twist, counted(design, protection, Computation.SHARED_SECRET) - setup
 
     print()
     print_row("Countermeasure", "Setup", "Published", "Ladder", "Published")
@@ -85,7 +85,7 @@ def main():
         if variety.family not in arguments.families or not (arguments.all or headline(variety)):
             continue
         designs, point = designs_of(variety), point_of(variety, protection)
-        twist = designs[0].twist_cycles(protection)
+        twist = timeline.cycles(designs[0].twist_test(protection))
         cycles = (
             sum(counted(design, protection, job) for design, job in operations(designs)) - twist
         )

@@ -8,6 +8,7 @@ from ladderlab import InputError, unknown
 from ladderlab.curves import PARTIES
 from ladderlab.curves.settings import Protection
 from ladderlab.targets.computation import Computation
+from ladderlab.targets.fpga import timeline
 from ladderlab.targets.fpga.catalogue import FPGAS, Variety, variety_of
 from ladderlab.targets.fpga.design import Design, designs_of
 from ladderlab.targets.fpga.published import PUBLISHED, Published
@@ -31,7 +32,9 @@ class Point:
         return {
             "core": self.variety.name,
             "countermeasures": sorted(self.protection.countermeasures),
-            **{"dsp": self.dsp, "cycles": self.cycles, "lower_bound": self.bound},
+            "dsp": self.dsp,
+            "cycles": self.cycles,
+            "lower_bound": self.bound,
             "paper": paper and {"source": paper.source, "dsp": paper.dsp, "cycles": paper.cycles},
         }
 
@@ -51,11 +54,9 @@ def varieties(family: str) -> list[Variety]:
 
 def operations(designs: Sequence[Design]) -> list[tuple[Design, Computation]]:
     """What the papers count: one shared secret, or both parties' two rounds of SIDH."""
-    jobs = (
-        (Computation.PUBLIC_KEY, Computation.SHARED_SECRET)
-        if len(designs) > 1
-        else (Computation.SHARED_SECRET,)
-    )
+    jobs = [Computation.SHARED_SECRET]
+    if len(designs) > 1:
+        jobs.insert(0, Computation.PUBLIC_KEY)
     return list(product(designs, jobs))
 
 
@@ -66,16 +67,11 @@ def point_of(
     designs = designs_of(variety, notify)
     runs, apart = operations(designs), designs[0].twist_test(protection)
     papers = (p for p in PUBLISHED if (p.variety, p.protection) == (variety, protection))
-    return Point(
-        variety,
-        protection,
-        designs[0].dsp,
-        sum(design.cycles(protection, job=job) for design, job in runs)
-        - sum(p.schedule.period for p in apart),
-        sum(design.bound(protection, job) for design, job in runs)
-        - sum(p.schedule.bound for p in apart if p.stages & 1),
-        next(papers, None),
-    )
+    cycles = sum(design.cycles(protection, job=job) for design, job in runs)
+    cycles -= timeline.cycles(apart)
+    bound = sum(design.bound(protection, job) for design, job in runs)
+    bound -= sum(p.schedule.bound for p in apart if p.stages & 1)
+    return Point(variety, protection, designs[0].dsp, cycles, bound, next(papers, None))
 
 
 def explore(

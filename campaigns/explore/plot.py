@@ -21,21 +21,11 @@ def design_space(points: Sequence["Point"]) -> Figure:
         pairs = [(point, point.paper) for point in ours if point.paper]
         for point, paper in pairs:
             axes.plot([point.dsp, paper.dsp], [point.cycles, paper.cycles], color="0.8", zorder=1)
-        axes.scatter(
-            *zip(*((p.dsp, p.cycles) for _, p in pairs), strict=True),
-            marker="x",
-            color="C3",
-            label="published",
-        )
-        axes.scatter(
-            *zip(*((p.dsp, p.cycles) for p in ours), strict=True), color="C0", label="ladderlab"
-        )
-        axes.scatter(
-            *zip(*((p.dsp, p.bound) for p in ours), strict=True),
-            marker="_",
-            color="0.3",
-            label="lower bound",
-        )
+        dsps, cycles = [paper.dsp for _, paper in pairs], [paper.cycles for _, paper in pairs]
+        axes.scatter(dsps, cycles, marker="x", color="C3", label="published")
+        dsps = [point.dsp for point in ours]
+        axes.scatter(dsps, [p.cycles for p in ours], color="C0", label="ladderlab")
+        axes.scatter(dsps, [p.bound for p in ours], marker="_", color="0.3", label="lower bound")
         for label, point in {_label(point, ours): point for point in ours}.items():
             below = point.variety.sidh  # where the next point would lie on a label to the left
             axes.annotate(

@@ -1,8 +1,8 @@
 """The step, the operations and the units of each cycle in a window."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -18,52 +18,13 @@ from ladderlab.tracesets.samplemap import SampleMap, Site, Span
 _LISTED = 4  # operations in the description of a cycle
 
 
-@dataclass(frozen=True, eq=False)
-class _Activity:
-    """A period, cut wherever an operation begins or ends."""
+class _Stretch(NamedTuple):
+    """Cycles of a period in which an operation writes, reads or is otherwise under way."""
 
-    starts: NDArray[np.int64]
-    ops: list[
-        list[tuple[Op, str, int]]
-    ]  # under way in each piece, with unit and stage; chief first
-
-
-def _activity(schedule: Schedule, stages: int) -> _Activity:
-    """The chief is an operation that reads or writes the register file, or else the newest."""
-    block, period, words = schedule.block, schedule.period, schedule.block.architecture.words
-    stretches = []
-    each = zip(
-        block.ops, schedule.times, schedule.units, schedule.constraints.durations, strict=True
-    )
-    for op, time, unit, duration in each:
-        writes = [time + write_delay(block, value) for value in op.results]
-        parts = [(t, t + words, 0) for t in writes] + [
-            (time, time + words, 1),
-            (time, time + duration, 2),
-        ]
-        for begin, end, rank in parts:
-            for stage in range(schedule.stages):
-                low, high = (
-                    max(0, begin - stage * period),
-                    min(period, min(end, time + duration) - stage * period),
-                )
-                if stages >> stage & 1 and low < high:
-                    helping = op.kind == "scalar" and op.name != "swap"
-                    stretches.append(
-                        (
-                            low,
-                            high,
-                            (helping, op.name != "swap", rank, stage * period - time),
-                            (op, unit, stage),
-                        )
-                    )
-    stretches.sort(key=lambda stretch: stretch[2])
-    starts = sorted({0, *(t for stretch in stretches for t in stretch[:2] if t < period)})
-    ops = [
-        list(dict.fromkeys(what for low, high, _, what in stretches if low <= t < high))
-        for t in starts
-    ]
-    return _Activity(np.array(starts), ops)
+    cycles: range
+    priority: tuple[bool, bool, int, int]  # the chief's is the least
+    op: Op
+    unit: str
 
 
 class _Piece(NamedTuple):
@@ -74,14 +35,34 @@ class _Piece(NamedTuple):
     site: Site
 
 
+def _stretches(schedule: Schedule, stages: int) -> Iterator[_Stretch]:
+    """The chief is an operation that reads or writes the register file, or else the newest."""
+    block, period, words = schedule.block, schedule.period, schedule.block.architecture.words
+    durations = schedule.constraints.durations
+    for i, op in enumerate(block.ops):
+        time, over = schedule.times[i], schedule.times[i] + durations[i]
+        helping = op.kind == "scalar" and op.name != "swap"
+        writes = [time + write_delay(block, value) for value in op.results]
+        parts = [(t, t + words, 0) for t in writes] + [(time, time + words, 1), (time, over, 2)]
+        for (begin, end, rank), stage in product(parts, range(schedule.stages)):
+            start = stage * period
+            cycles = range(max(0, begin - start), min(period, end - start, over - start))
+            if stages >> stage & 1 and cycles:
+                priority = helping, op.name != "swap", rank, start - time
+                yield _Stretch(cycles, priority, op, schedule.units[i])
+
+
 @cache
 def _pieces(schedule: Schedule, stages: int) -> list[_Piece]:
-    activity = _activity(schedule, stages)
-    sizes = np.diff(activity.starts, append=schedule.period).tolist()
-    return [
-        _Piece(size, tuple(op.name.partition(".")[0] for op, _, _ in ops), _site(ops))
-        for size, ops in zip(sizes, activity.ops, strict=True)
-    ]
+    """A period, cut wherever an operation begins or ends."""
+    stretches = sorted(_stretches(schedule, stages), key=lambda stretch: stretch.priority)
+    cuts = {t for stretch in stretches for t in (stretch.cycles.start, stretch.cycles.stop)}
+    pieces = []
+    for start, stop in pairwise(sorted(cuts | {0, schedule.period})):
+        under_way = [stretch for stretch in stretches if start in stretch.cycles]
+        names = dict.fromkeys(stretch.op.name.partition(".")[0] for stretch in under_way)
+        pieces.append(_Piece(stop - start, tuple(names), _site(under_way)))
+    return pieces
 
 
 def sample_map(
@@ -116,9 +97,9 @@ def sample_map(
     return SampleMap(tuple(spans), tuple(sites), site_index), kept_cycles
 
 
-def _site(ops: Sequence[tuple[Op, str, int]]) -> Site:
-    if not ops:
+def _site(under_way: Sequence[_Stretch]) -> Site:
+    if not under_way:
         return Site()
-    names = list(dict.fromkeys(op.name + "'" * op.lane + f" in {unit}" for op, unit, _ in ops))
+    names = list(dict.fromkeys(s.op.name + "'" * s.op.lane + f" in {s.unit}" for s in under_way))
     more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return Site(instruction=", ".join(names[:_LISTED]) + more, function=ops[0][1])
+    return Site(instruction=", ".join(names[:_LISTED]) + more, function=under_way[0].unit)

@@ -1,21 +1,15 @@
 """The host's side of the register map, for any board and for the simulator."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from ladderlab import InputError, TargetError
 from ladderlab.curves.settings import COUNTERMEASURES, REGIONS, Protection, Window
 from ladderlab.targets.computation import Computation
+from ladderlab.targets.fpga import registers
 from ladderlab.targets.fpga.design import WHOLE, Design
 from ladderlab.targets.fpga.layout import SETTINGS
-from ladderlab.targets.fpga.registers import (
-    CORE_TYPE,
-    DIGEST_SIZE,
-    IDENTITY,
-    VOIDING,
-    Error,
-    Register,
-)
+from ladderlab.targets.fpga.registers import Error, Register
 from ladderlab.targets.fpga.units.keys import Keys
 
 CAUSES = {
@@ -40,9 +34,8 @@ class CoreError(TargetError):
 
     def __init__(self, status: Error) -> None:
         causes = [cause for error, cause in CAUSES.items() if error in status]
-        super().__init__(
-            f"the core reports that {', and '.join(causes) or f'it has status {status}'}"
-        )
+        what = ", and ".join(causes) or f"it has status {status}"
+        super().__init__(f"the core reports that {what}")
         self.status = status
 
 
@@ -61,11 +54,11 @@ class Client:
     def identify(self) -> None:
         """Refuse any bitstream but this design's."""
         kind = self._link.read(Register.IDENTIFY, 1) + self._link.read(Register.CRYPT_TYPE, 1)
-        if kind != bytes([IDENTITY, CORE_TYPE]):
+        if kind != bytes([registers.IDENTITY, registers.CORE_TYPE]):
             raise TargetError(
                 "the FPGA does not answer as a ladderlab core: is it configured and clocked?"
             )
-        if self._link.read(Register.DESIGN, DIGEST_SIZE) != self.design.digest:
+        if self._link.read(Register.DESIGN, registers.DIGEST_SIZE) != self.design.digest:
             raise TargetError(
                 f"the FPGA does not hold this version's {self.design.name}: build it again"
             )
@@ -125,23 +118,15 @@ class Client:
             one = scheme.field.encode(scheme.field.one)[: sizes.get("rpc", 0)]
             idle = bytes(scheme.secret_size), scheme.base_point, one
             runs.append(runs[0] if "redundancy" in self._protection else beside or idle)
-        keys, count = (
-            self.design.architecture.first("scalar"),
-            len(self.design.program.routines.lanes[0].operands),
-        )
+        keys = self.design.architecture.first("scalar")
         assert isinstance(keys, Keys)
+        count, layout = len(self.design.program.routines.lanes[0].operands), self.design.layout
         for lane, (secret, point, randomness) in enumerate(runs):
-            self._link.write(
-                Register.SCALAR + lane, scheme.scalar(secret).to_bytes(keys.size, "little")
-            )
-            elements = [
-                *scheme.coordinates(point),
-                *scheme.field.decode_all(randomness[: sizes.get("rpc", 0)]),
-            ]
-            for i, number in enumerate(_flat(elements)):
-                self._link.write(
-                    Register.OPERAND + lane * count + i, self.design.layout.pack(number)
-                )
+            scalar = scheme.scalar(secret).to_bytes(keys.size, "little")
+            self._link.write(Register.SCALAR + lane, scalar)
+            scale = scheme.field.decode_all(randomness[: sizes.get("rpc", 0)])
+            for i, number in enumerate(_flat([*scheme.coordinates(point), *scale])):
+                self._link.write(Register.OPERAND + lane * count + i, layout.pack(number))
         self._loaded.add(self._core)
 
     def start(self) -> None:
@@ -164,16 +149,14 @@ class Client:
         """The output, as the scheme encodes it. An error that left the run alone is raised once."""
         if status := self._void[self._core] | self._link.read(Register.STATUS, 1)[0]:
             self._link.write(Register.STATUS, b"\0")
-            self._void[self._core] = status & (VOIDING | Error.SETTINGS)
+            self._void[self._core] = status & (registers.VOIDING | Error.SETTINGS)
             self._loaded.discard(self._core)  # the core may have lost some of them
             raise CoreError(status)
         scheme, layout, routines = self._scheme, self.design.layout, self.design.program.routines
         public = self._setting.job == Computation.PUBLIC_KEY and self._window.region == "finish"
         total = scheme.point_size if public else scheme.output_size(self._window)
-        size, first = (
-            scheme.field.size // routines.degree,
-            Register.RESULT + lane * len(routines.lanes[0].results),
-        )
+        size = scheme.field.size // routines.degree
+        first = Register.RESULT + lane * len(routines.lanes[0].results)
         numbers = (
             layout.unpack(self._link.read(first + i, layout.size)) for i in range(total // size)
         )
@@ -190,9 +173,6 @@ def _split(data: bytes, sizes: dict[str, int]) -> dict[str, bytes]:
     return parts
 
 
-def _flat(elements: Sequence[int | tuple[int, int]]) -> list[int]:
-    return [
-        int(n)
-        for element in elements
-        for n in (element if isinstance(element, tuple) else [element])
-    ]
+def _flat(elements: Sequence[int | tuple[int, int]]) -> Iterator[int]:
+    for element in elements:
+        yield from map(int, element if isinstance(element, tuple) else [element])

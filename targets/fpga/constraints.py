@@ -1,5 +1,6 @@
 """What a block's schedule must respect, and the bounds that follow from that."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -40,9 +41,8 @@ class Constraints:
         for edge in self.edges:
             later[edge.before].append(edge)
         heights = list(self.durations)
-        for op in TopologicalSorter(
-            {k: [e.after for e in v] for k, v in later.items()}
-        ).static_order():
+        successors = {op: [edge.after for edge in edges] for op, edges in later.items()}
+        for op in TopologicalSorter(successors).static_order():
             heights[op] = max([heights[op], *(e.lag + heights[e.after] for e in later[op])])
         return heights
 
@@ -64,10 +64,7 @@ class Constraints:
         holds = (held for options in self.footprints for _, held in options[0])
         low = max(self.resource_bound(), *(held[-1] - held[0] + 1 for held in holds))
         high = max(low, *self.heights())
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (low, middle) if self._allows(middle) else (middle + 1, high)
-        return low
+        return low + bisect_left(range(low, high), True, key=self._allows)
 
     def _allows(self, period: int) -> bool:
         """Whether no cycle of dependences is longer than the period, by Bellman and Ford."""

@@ -114,7 +114,7 @@ class Design:
         self, protection: Protection, window: Window = WHOLE, job: Computation | None = None
     ) -> int:
         """What the CYCLES register will read. The core is busy for a few more."""
-        return sum(period.schedule.period for period in self.periods(protection, window, job))
+        return timeline.cycles(self.periods(protection, window, job))
 
     def bound(self, protection: Protection, job: Computation | None = None) -> int:
         """No schedule of these blocks on these units makes a whole run shorter."""
@@ -125,9 +125,6 @@ class Design:
         """The part of the setup that finds which group order blinds the scalar, if any does."""
         calls = self.program.routines.order() if "blinding" in protection else []
         return list(timeline.straight(self.program.tasks(calls, "setup")))
-
-    def twist_cycles(self, protection: Protection) -> int:
-        return sum(period.schedule.period for period in self.twist_test(protection))
 
     def triggered(self, protection: Protection, window: Window) -> list[timeline.Period]:
         return timeline.triggered(self.periods(protection, window), window)
@@ -141,12 +138,8 @@ class Design:
 def _generator() -> str:
     """A hash of the code that turns a program into gateware, whatever its line ends."""
     here = Path(__file__).parent
-    paths = [
-        *here.glob("gateware/*.py"),
-        *here.glob("units/*.py"),
-        here / "registers.py",
-        here / "layout.py",
-    ]
+    patterns = "gateware/*.py", "units/*.py", "registers.py", "layout.py"
+    paths = [path for pattern in patterns for path in here.glob(pattern)]
     texts = (path.read_text("utf-8") for path in sorted(paths, key=Path.as_posix))
     return hashlib.sha256("".join(texts).encode()).hexdigest()
 

@@ -21,14 +21,8 @@ def step_events(design: Design, protection: Protection) -> dict[str, Any]:
         for op, time, unit in zip(block.ops, schedule.times, schedule.units, strict=True):
             delay = max((write_delay(block, v) for v in (*op.results, *op.changes)), default=0)
             name = op.name + "'" * op.lane
-            events.append(
-                {
-                    "operation": name,
-                    "unit": unit,
-                    "start": origin + time,
-                    "ready": origin + time + delay + 1,
-                }
-            )
+            start, ready = origin + time, origin + time + delay + 1
+            events.append({"operation": name, "unit": unit, "start": start, "ready": ready})
         origin += schedule.period
     return {
         "core": design.name,

@@ -33,6 +33,4 @@ class Script(NamedTuple):
     ladder: Sequence[BlockCall]  # one step
     isogeny: Sequence[BlockCall]
     finish: Sequence[BlockCall]
-    unwind: Sequence[
-        BlockCall
-    ]  # leaves the state as the result, if the run stops before the finish
+    unwind: Sequence[BlockCall]  # leaves the state as the result, if the run stops before `finish`

@@ -1,6 +1,6 @@
 """A run as the sequencer walks it, period by period."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ladderlab.curves.settings import Window
@@ -17,6 +17,10 @@ class Period:
     region: str | None
     step: int  # the last that has begun, in its region; -1 before the first
     stages: int  # bit i is set if the iteration that began i periods ago is under way
+
+
+def cycles(run: Iterable[Period]) -> int:
+    return sum(period.schedule.period for period in run)
 
 
 def _repeat(task: Task, count: int, step: int) -> Iterator[Period]:
@@ -52,5 +56,5 @@ def periods(
     yield from straight(program.tasks(script.unwind, None))
 
 
-def triggered(run: Iterator[Period], window: Window) -> list[Period]:
+def triggered(run: Iterable[Period], window: Window) -> list[Period]:
     return [p for p in run if p.region == window.region and max(p.step, 0) >= window.first]

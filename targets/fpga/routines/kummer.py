@@ -34,10 +34,9 @@ class KummerRoutines(Routines):
         v5, v6 = map(f.load_all, lane.state)
         v9 = [f.load(lane.scale) if rpc else None, *f.load_all(lane.point)]
         hadamard = Lowered.hadamard if self.architecture.named("hadamard") else kummer.hadamard
-        for places, point in zip(
-            lane.state, kummer.ladder_step(f, v5, v6, v9, hadamard), strict=True
-        ):
-            f.store_all(places, point)
+        double, total = kummer.ladder_step(f, v5, v6, v9, hadamard)
+        f.store_all(lane.state[0], double)
+        f.store_all(lane.state[1], total)
 
     def finish(self, setting: Setting) -> list[BlockCall]:
         """(x/y, x/z, x/t) is x/yzt times (zt, yt, yz)."""

@@ -128,10 +128,8 @@ class SidhExchange(SidhLadder):
         if setting.job == Computation.LADDER_X:
             return []
         bottom = _PUSHED if setting.job == Computation.PUBLIC_KEY else 0
-        calls, heights = (
-            [BlockCall(self._begin(party, bottom), head=True)],
-            [party.isogeny_steps - party.alice],
-        )
+        calls = [BlockCall(self._begin(party, bottom), head=True)]
+        heights = [party.isogeny_steps - party.alice]
         splits, head = iter(self._strategies[setting.party]), party.alice
         while heights:
             step, top = [], bottom + len(heights) - 1
@@ -172,10 +170,8 @@ class SidhExchange(SidhLadder):
 
         def part(f: Lowered, lane: Lane) -> None:
             basis = party.field.decode_all(party.peer.base_point) if bottom else []
-            points = [
-                *((f.constant(*x), f.constant(1)) for x in basis),
-                self.pair(f, lane.state[2]),
-            ]
+            points = [(f.constant(*x), f.constant(1)) for x in basis]
+            points.append(self.pair(f, lane.state[2]))
             if party.alice:
                 curve, k = mont.first_isogeny4(f, self.pair(f, self.curve))
                 points = [mont.first_image4(f, k, point) for point in points]

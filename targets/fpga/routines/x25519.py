@@ -44,7 +44,5 @@ class X25519Routines(Routines):
         def leave(f: Lowered, lane: Lane) -> None:
             f.store((lane.product,), f.leave(f.load((lane.product,))))
 
-        return [
-            *self.calls(self.closing_swaps(setting) | {"leave X": leave}),
-            *self.power(self.p - 2),
-        ]
+        before = self.calls(self.closing_swaps(setting) | {"leave X": leave})
+        return [*before, *self.power(self.p - 2)]
