@@ -44,6 +44,11 @@ def trace_format(model: ScopeModel, samples: int) -> TraceFormat:
     )
 
 
+def kept_in(kept: NDArray[np.bool_] | None, start: int, count: int) -> NDArray[np.intp]:
+    """The rows of the tile at `start` that a mask of the window keeps. None keeps them all."""
+    return np.arange(count) if kept is None else np.flatnonzero(kept[start:][:count])
+
+
 @cache
 def alias_table() -> NDArray[np.uint32]:
     """Walker's alias method, in integers: each entry is threshold << 10 | alias."""

@@ -41,6 +41,18 @@ _TERM_MASK = (1 << _TERM_BITS) - 1
 TakeTerms = Callable[[dict[int, int], int, Probe], None]  # the dict has each term's bit offset
 
 
+class _Rig(local):
+    """A machine, a probe and a scope. Each thread gets its own."""
+
+    def __init__(
+        self, binding: Binding, pilot: Inputs, weights: Weights, scope: ScopeModel, seed: int
+    ) -> None:
+        self.own = OwnMachine(binding, pilot)
+        sites, present = np.zeros(TILE, np.uint32), np.zeros(TILE, np.uint64)
+        self.probe = Probe(rows(TILE), sites, weights, present)
+        self.scope = Digitizer(scope, seed, TILE)
+
+
 class OwnFirmware:
     """Traces of a function in a user's ELF. `excused` says which findings the user allows."""
 
@@ -62,12 +74,12 @@ class OwnFirmware:
         excused: Callable[[Finding], bool] = lambda finding: False,
     ) -> None:
         self.binding = Binding(elf, call, leakage.per_cycle)
-        self._weights, self._scope, self._seed = integer_weights(leakage, scope), scope, seed
+        self._weights = integer_weights(leakage, scope)
         self.term_names = [name for name, weight in self._weights._asdict().items() if weight]
-        self._pilot, self._threads, self._lock = pilot, local(), Lock()
-        own, probe, _ = self._rig()
-        self.survey = Survey(own, probe, pilot, spares, check)
-        self.boot_calls, self.sample_map = own.boot_calls, self.survey.sample_map
+        self._pilot, self._lock = pilot, Lock()
+        self._rig = _Rig(self.binding, pilot, self._weights, scope, seed)
+        self.survey = Survey(self._rig.own, self._rig.probe, pilot, spares, check)
+        self.boot_calls, self.sample_map = self._rig.own.boot_calls, self.survey.sample_map
         self.findings = FindingLog(len(self.sample_map))
         self.findings.merge({"uses": uses(self.survey.dependences)})
         # Called with all findings when they grow, before that batch can reach a checkpoint.
@@ -98,18 +110,6 @@ class OwnFirmware:
         part._samples, part.format = samples, replace(self.format, samples=len(samples))
         return part
 
-    def _rig(self) -> tuple[OwnMachine, Probe, Digitizer]:
-        """This thread's machine, probe and scope."""
-        if not hasattr(self._threads, "rig"):
-            sites, present = np.zeros(TILE, np.uint32), np.zeros(TILE, np.uint64)
-            self._threads.rig = (
-                OwnMachine(self.binding, self._pilot),
-                Probe(rows(TILE), sites, self._weights, present),
-                Digitizer(self._scope, self._seed, TILE),
-            )
-        rig: tuple[OwnMachine, Probe, Digitizer] = self._threads.rig
-        return rig
-
     def _run(
         self,
         inputs: Inputs,
@@ -121,18 +121,14 @@ class OwnFirmware:
         weights: Weights | None = None,
         own: OwnMachine | None = None,
     ) -> WindowRun:
-        own, probe = own or self._rig()[0], self._rig()[1]
+        own = own or self._rig.own
+        probe = self._rig.probe._replace(weights=weights or self._weights)
         own.load(with_pilot(inputs, self._pilot), tracked)
         offset = self.survey.range.start
         # Other lanes may run on after the pilot's last sample, and that too must be seen.
         stop = own.call.instructions.stop if whole and samples else offset + samples.stop
-        run = WindowRun(
-            own,
-            range(offset + samples.start, stop),
-            probe._replace(weights=weights or self._weights),
-            lambda at, tile: take(at - offset, tile),
-            whole,
-        )
+        wanted = range(offset + samples.start, stop)
+        run = WindowRun(own, wanted, probe, lambda at, tile: take(at - offset, tile), whole)
         run.run()
         return run
 
@@ -144,7 +140,7 @@ class OwnFirmware:
         if waiting := paused.pop(inputs, samples.start):
             own, run = waiting
             wanted = range(offset + samples.start, offset + samples.stop)
-            run.resume(wanted, self._rig()[1], lambda at, tile: take(at - offset, tile))
+            run.resume(wanted, self._rig.probe, lambda at, tile: take(at - offset, tile))
         else:
             own = OwnMachine(self.binding, self._pilot)
             run = self._run(inputs, samples, take, whole=False, own=own)
@@ -154,7 +150,7 @@ class OwnFirmware:
     def capture(self, inputs: Inputs, sink: TileSink) -> Rows:
         if len(inputs) > self.batch_size:
             return capture_in_batches(self, inputs, sink)
-        own, _, scope = self._rig()
+        own, scope = self._rig.own, self._rig.scope
         samples, skipped = self._samples, []
         whole = samples.stop == len(self.sample_map)
 
@@ -182,14 +178,8 @@ class OwnFirmware:
         if whole and not tracked and not parted <= self._surveyed:
             self._run(inputs, range(0), take, whole=True, tracked=True)
             found, tracked = own.machine.dependences(), True
-        self.gather(
-            {
-                "uses": uses(found if tracked else []),
-                "parted": parted,
-                "skipped": skipped,
-                "strays": bool(run.strays),
-            }
-        )
+        used, strays = uses(found if tracked else []), bool(run.strays)
+        self.gather({"uses": used, "parted": parted, "skipped": skipped, "strays": strays})
         return outputs
 
     def gathered(self) -> dict[str, Any]:
@@ -247,7 +237,7 @@ class OwnFirmware:
 
     def codes(self, inputs: Inputs, samples: NDArray[np.intp]) -> NDArray[np.int16]:
         """The scope's codes at `samples`, which ascend, for one batch: [sample, run]."""
-        scope, codes = self._rig()[2], np.zeros((len(samples), len(inputs)), np.int16)
+        scope, codes = self._rig.scope, np.zeros((len(samples), len(inputs)), np.int16)
         scope.arm(inputs.first)
 
         def take(at: int, probe: Probe) -> None:
@@ -260,7 +250,7 @@ class OwnFirmware:
 
     def last_length(self) -> int:
         """How many instructions the pilot executed in this thread's last run."""
-        return int(self._rig()[0].machine.lane_instructions()[PILOT])
+        return int(self._rig.own.machine.lane_instructions()[PILOT])
 
     def registers(self, addresses: set[int]) -> dict[int, list[str]]:
         """The names of the registers that the instruction at each address writes."""

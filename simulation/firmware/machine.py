@@ -11,7 +11,7 @@ from ladderlab.curves import Scheme
 from ladderlab.curves.settings import Protection
 from ladderlab.simulation.cpu.faults import Diverged
 from ladderlab.simulation.cpu.lanes import LANES
-from ladderlab.simulation.cpu.machine import Machine, fill_lanes
+from ladderlab.simulation.cpu.machine import Machine
 from ladderlab.simulation.cpu.program import Program, flatten
 from ladderlab.targets.computation import Computation
 from ladderlab.targets.firmware.image import Image
@@ -43,7 +43,8 @@ class Firmware:
         self.machine.reset()
         self.machine.write(symbols["lab_settings"].address, settings)
         for name, data in ("secret", secret), ("point", point), ("randomness", randomness):
-            self.machine.write(symbols[f"lab_{name}"].address, fill_lanes(data))
+            by_lane = data[np.minimum(np.arange(LANES), len(data) - 1)]
+            self.machine.write(symbols[f"lab_{name}"].address, by_lane)
 
     def call(self, function: str, *arguments: int) -> NDArray[np.uint32]:
         address = self.image.symbols[function].address
@@ -98,14 +99,8 @@ def compute(
 
     by_kind: dict[Computation, list[int]] = {}
     for i, (_, point, _) in enumerate(jobs):
-        kind = (
-            Computation.LADDER_X
-            if ladder_only
-            else Computation.SHARED_SECRET
-            if point
-            else Computation.PUBLIC_KEY
-        )
-        by_kind.setdefault(kind, []).append(i)
+        whole = Computation.SHARED_SECRET if point else Computation.PUBLIC_KEY
+        by_kind.setdefault(Computation.LADDER_X if ladder_only else whole, []).append(i)
     for kind, indices in by_kind.items():
         for start in range(0, len(indices), LANES):
             run(kind, indices[start : start + LANES])

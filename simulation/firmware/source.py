@@ -20,7 +20,7 @@ from ladderlab.simulation.cpu.mapping import keep_operations, map_samples
 from ladderlab.simulation.cpu.program import Program
 from ladderlab.simulation.firmware.machine import Firmware
 from ladderlab.simulation.models import LeakageModel, ScopeModel
-from ladderlab.simulation.scope import FRACTION_BITS, TILE, Digitizer, trace_format
+from ladderlab.simulation.scope import FRACTION_BITS, TILE, Digitizer, kept_in, trace_format
 from ladderlab.targets.firmware.image import Image
 from ladderlab.targets.firmware.settings import REFUSALS, pack_settings
 from ladderlab.tracesets.source import Inputs, Rows, TileSink, TimingLeak, as_rows
@@ -36,6 +36,17 @@ def integer_weights(leakage: LeakageModel, scope: ScopeModel) -> Weights:
         if weight and not weights[name]:
             raise InputError(f"{name} = {weight:g} vanishes at a gain of {scope.gain:g}")
     return Weights(**weights)
+
+
+class _Rig(local):
+    """A machine, a probe and a scope. Each thread gets its own."""
+
+    def __init__(
+        self, image: Image, program: Program, weights: Weights, scope: ScopeModel, seed: int
+    ) -> None:
+        self.firmware = Firmware(image, program)
+        self.probe = Probe(rows(TILE), np.zeros(TILE, np.uint32), weights)
+        self.scope = Digitizer(scope, seed, TILE)
 
 
 class SimulatedFirmware:
@@ -63,10 +74,9 @@ class SimulatedFirmware:
         pilot: Inputs,
         check_length: Callable[[int], None] = lambda samples: None,  # as the window is mapped
     ) -> None:
-        self._image, self._program = image, _program_of(image, leakage.per_cycle)
-        self._settings = pack_settings(scheme, protection, window)
-        self._weights, self._scope, self._seed = integer_weights(leakage, scope), scope, seed
-        self._pilot, self._threads = pilot, local()
+        program = _program_of(image, leakage.per_cycle)
+        self._settings, self._pilot = pack_settings(scheme, protection, window), pilot
+        self._rig = _Rig(image, program, integer_weights(leakage, scope), scope, seed)
 
         path: list[NDArray[np.uint32]] = []
 
@@ -75,9 +85,7 @@ class SimulatedFirmware:
             path.append(probe.sites[:count].copy())
 
         self._run(pilot, follow)
-        self.sample_map = self._whole = map_samples(
-            image, self._program, np.concatenate(path), window
-        )
+        self.sample_map = self._whole = map_samples(image, program, np.concatenate(path), window)
         self._kept = None
         if operations is not None:
             self.sample_map, self._kept = keep_operations(self._whole, operations)
@@ -90,17 +98,8 @@ class SimulatedFirmware:
             "scope": scope.model_dump(),
         }
 
-    def _rig(self) -> tuple[Firmware, Probe, Digitizer]:
-        """This thread's machine, probe and scope."""
-        if not hasattr(self._threads, "rig"):
-            probe = Probe(rows(TILE), np.zeros(TILE, np.uint32), self._weights)
-            scope = Digitizer(self._scope, self._seed, TILE)
-            self._threads.rig = Firmware(self._image, self._program), probe, scope
-        rig: tuple[Firmware, Probe, Digitizer] = self._threads.rig
-        return rig
-
     def _run(self, inputs: Inputs, take: Callable[[Probe, int], None]) -> list[bytes]:
-        firmware, probe, _ = self._rig()
+        firmware, probe = self._rig.firmware, self._rig.probe
         machine = firmware.machine
 
         def empty() -> None:
@@ -121,14 +120,13 @@ class SimulatedFirmware:
     def capture(self, inputs: Inputs, sink: TileSink) -> Rows:
         if len(inputs) > self.batch_size:
             return capture_in_batches(self, inputs, sink)
-        firmware, _, scope = self._rig()
+        firmware, scope = self._rig.firmware, self._rig.scope
         scope.arm(inputs.first)
         executed = delivered = 0
 
         def take(probe: Probe, count: int) -> None:
             nonlocal executed, delivered
-            kept = self._kept
-            chosen = np.arange(count) if kept is None else np.flatnonzero(kept[executed:][:count])
+            chosen = kept_in(self._kept, executed, count)
             if len(chosen):
                 sink(delivered, scope.digitize(probe.leakage, chosen)[: len(inputs)])
             executed, delivered = executed + count, delivered + len(chosen)

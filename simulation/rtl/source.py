@@ -7,7 +7,6 @@ from threading import local
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ladderlab import InputError
 from ladderlab.curves.settings import Protection, Window
@@ -16,8 +15,9 @@ from ladderlab.simulation.cpu.lanes import LANES, rows
 from ladderlab.simulation.models import LeakageModel, ScopeModel
 from ladderlab.simulation.rtl.core import START_LATENCY, TRIGGER, SimulatedCore, model_of
 from ladderlab.simulation.rtl.simulator import Simulator, StateElement, Words
-from ladderlab.simulation.scope import FRACTION_BITS, TILE, Digitizer, trace_format
+from ladderlab.simulation.scope import FRACTION_BITS, TILE, Digitizer, kept_in, trace_format
 from ladderlab.targets.fpga import activity, timeline
+from ladderlab.targets.fpga.client import Run
 from ladderlab.targets.fpga.design import Design
 from ladderlab.tracesets.source import Inputs, Rows, TileSink, TimingLeak, as_rows
 
@@ -69,10 +69,10 @@ class SimulatedGateware:
     ) -> None:
         self._design, self._protection, self._window = design, protection, window
         run = list(design.periods(protection, window))
-        triggered = timeline.triggered(iter(run), window)
-        self._cycles = sum(period.schedule.period for period in run)
-        self._lead = sum(period.schedule.period for period in run[: run.index(triggered[0])])
-        self._length = sum(period.schedule.period for period in triggered)
+        triggered = timeline.triggered(run, window)
+        self._cycles = timeline.cycles(run)
+        self._lead = timeline.cycles(run[: run.index(triggered[0])])
+        self._length = timeline.cycles(triggered)
         self.sample_map, self._kept = activity.sample_map(triggered, operations)
         self._weights = [
             round(w * _WEIGHT_STEPS) for w in (leakage.register_distance, leakage.memory_distance)
@@ -125,27 +125,18 @@ class SimulatedGateware:
     def _check_units(self, units: Collection[str]) -> None:
         """Refuse a unit that never toggles: it would give pure noise, and pass any test."""
         scheme, rng = self._design.scheme, Random(0)
-        run = (
-            scheme.sample_secret(rng),
-            scheme.base_point,
-            scheme.sample_randomness(rng, self._protection),
-        )
-        inputs = Inputs(0, *(as_rows([part]) for part in run))
+        secret = scheme.sample_secret(rng)
+        run = secret, scheme.base_point, scheme.sample_randomness(rng, self._protection)
         core = SimulatedCore(self._design, self._model)
         toggles = np.zeros(TILE, np.uint32)
         for name in units:
             core.simulator.weigh(partial(self._weight, units=self._chosen([name])))
-            tiles = enumerate(self._run(core, inputs, 0, toggles, []))
-            if not any(toggles[self._kept_in(i * TILE, length)].any() for i, length in tiles):
+            tiles = enumerate(self._run(core, run, toggles, []))
+            if not any(toggles[kept_in(self._kept, i * TILE, size)].any() for i, size in tiles):
                 raise InputError(
                     f"fpga.units: no register of {name} toggles in this window. It is idle, or it "
                     "is logic alone, whose results count under registers"
                 )
-
-    def _kept_in(self, start: int, length: int) -> NDArray[np.intp]:
-        return (
-            np.arange(length) if self._kept is None else np.flatnonzero(self._kept[start:][:length])
-        )
 
     def _weight(self, stored: StateElement, units: Collection[str] = ()) -> int:
         return self._weights[stored.memory] if unit_of(stored) in (units or self._units) else 0
@@ -159,13 +150,13 @@ class SimulatedGateware:
         return cores
 
     def _run(
-        self, core: SimulatedCore, inputs: Inputs, row: int, toggles: Words, outputs: list[bytes]
+        self, core: SimulatedCore, run: Run, toggles: Words, outputs: list[bytes]
     ) -> Iterator[int]:
-        """Run one row. Yields each tile's length with `toggles` filled, and adds to `outputs`."""
+        """Do one run. Yields each tile's length with `toggles` filled, and adds to `outputs`."""
         simulator, client = core.simulator, core.client
         simulator.reset()
         client.configure(self._protection, self._window)
-        client.load(*(column[row].tobytes() for column in columns(inputs)))
+        client.load(*run)
         client.start()
         self._expect(simulator, 0, START_LATENCY + self._lead)
         for start in range(0, self._length, TILE):
@@ -188,19 +179,18 @@ class SimulatedGateware:
         count, outputs = len(inputs), list[bytes]()
         cores = self._cores(count if self._length > TILE else 1)
         toggles = np.zeros((count, min(TILE, self._length)), np.uint32)
-        runs = [
-            self._run(cores[i % len(cores)], inputs, i, toggles[i], outputs) for i in range(count)
-        ]
+        runs = []
+        for i, (secret, point, randomness) in enumerate(zip(*columns(inputs), strict=True)):
+            run = secret.tobytes(), point.tobytes(), randomness.tobytes()
+            runs.append(self._run(cores[i % len(cores)], run, toggles[i], outputs))
         groups = range(0, count, LANES)
         scopes = [Digitizer(self._scope, self._seed, toggles.shape[1]) for _ in groups]
         for first, scope in zip(groups, scopes, strict=True):
             scope.arm(inputs.first + first)
         leakage, delivered = rows(toggles.shape[1]), 0
         gain = self._scope.gain * (1 << FRACTION_BITS) / _WEIGHT_STEPS
-        for start, (length, *_) in zip(
-            range(0, self._length, TILE), zip(*runs, strict=True), strict=True
-        ):
-            if len(chosen := self._kept_in(start, length)):
+        for tile, lengths in enumerate(zip(*runs, strict=True)):
+            if len(chosen := kept_in(self._kept, tile * TILE, lengths[0])):
                 codes = []
                 for first, scope in zip(groups, scopes, strict=True):
                     some = toggles[first : first + LANES]
