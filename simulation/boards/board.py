@@ -142,9 +142,8 @@ class EmulatedBoard:
         while (left := deadline - self.uart.now) > 0:
             instructions = int(min(left, 1) * self.clock_hz / _MOST_CYCLES) + 64
             try:
-                require(
-                    not self.machine.run(instructions), "the firmware jumped to its last vector"
-                )
+                returned = self.machine.run(instructions)
+                require(not returned, "the firmware jumped to its last vector")
                 self._bus.tick()
             except ChipReset:
                 self._restart()

@@ -14,10 +14,8 @@ _KEY_CYCLES, _WINDOW_CYCLES = 20, 256  # between the watchdog's keys; from a res
 
 
 class K64f(CortexM4):
-    FLASH, RAM = (
-        MemoryRange(0, 1024 * KB),
-        MemoryRange(0x2000_0000, 192 * KB),
-    )  # SRAM_L is not modelled
+    FLASH = MemoryRange(0, 1024 * KB)
+    RAM = MemoryRange(0x2000_0000, 192 * KB)  # SRAM_L is not modelled
     TRANSMIT = "UART_D"
     REGISTERS: ClassVar = {
         **CortexM4.REGISTERS,

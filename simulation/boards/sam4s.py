@@ -96,9 +96,8 @@ class Sam4s(CortexM4):
         require(r["PMC_MCKR"] <= 1, "the PLLs and the prescaler are not modelled")
         clock = self._main_hz() if r["PMC_MCKR"] else 32e3
         require(clock, "the CPU runs from a clock that is off")
-        require(
-            clock <= 20e6 * (bits(r["EFC_FMR"], 8, 4) + 1), "the flash is too slow for this clock"
-        )
+        latency = bits(r["EFC_FMR"], 8, 4)
+        require(clock <= 20e6 * (latency + 1), "the flash is too slow for this clock")
 
         def trouble(pin: int, enable: int) -> str | None:
             return unmet(

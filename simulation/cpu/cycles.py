@@ -4,17 +4,11 @@ Operands reach their buses in the first cycle. Memory accesses take the last cyc
 without any, the writes to registers do. A taken branch's refill follows.
 """
 
-from ladderlab.simulation.isa.microcode import (
-    LEAKING,
-    OPERAND_BUSES,
-    SHADOW,
-    Instruction,
-    Kind,
-    Micro,
-)
+from ladderlab.simulation.isa import microcode
+from ladderlab.simulation.isa.microcode import LEAKING, SHADOW, Instruction, Kind, Micro
 
 _ACCESSES = Kind.LOAD, Kind.STORE, Kind.TRANSFER
-_SECOND = OPERAND_BUSES[1]  # it also carries what is stored
+_SECOND = microcode.OPERAND_BUSES[1]  # it also carries what is stored
 
 
 def _own(registers: tuple[int, ...]) -> list[int]:
@@ -42,7 +36,7 @@ def _latches(instruction: Instruction) -> list[Micro]:
     if second is not None and second in sources:
         sources.remove(second)
         pairs.append((_SECOND, second))
-    free = [bus for bus in OPERAND_BUSES if not pairs or bus != _SECOND]
+    free = [bus for bus in microcode.OPERAND_BUSES if not pairs or bus != _SECOND]
     pairs += zip(free, sources, strict=False)
     return [Micro(Kind.LATCH, bus, register) for bus, register in sorted(pairs)]
 

@@ -8,31 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import TargetError
+from ladderlab.simulation.cpu import faults
 from ladderlab.simulation.cpu.engine import CURSOR, Probe, Stop, Weights, run_group, run_groups
-from ladderlab.simulation.cpu.faults import (
-    BadAccess,
-    Diverged,
-    InstructionLimit,
-    SiteError,
-    StackOverflow,
-    Tainted,
-    UnknownInstruction,
-)
 from ladderlab.simulation.cpu.lanes import LANES, rows
 from ladderlab.simulation.cpu.memory import Memory, Segment, lay_out, offset_in
 from ladderlab.simulation.cpu.paths import FRAMES, Paths
 from ladderlab.simulation.cpu.program import Program
 from ladderlab.simulation.cpu.taint import CALLERS, NOTES, USES, VARIED, Dependence, Taint
-from ladderlab.simulation.isa.microcode import (
-    ACTIVE,
-    ADDRESS,
-    DATA,
-    LABELS,
-    ONE,
-    REGISTERS,
-    Kind,
-    Z,
-)
+from ladderlab.simulation.isa import microcode
+from ladderlab.simulation.isa.microcode import ACTIVE, ADDRESS, DATA, Kind
 from ladderlab.tracesets.samplemap import Site
 from ladderlab.tracesets.source import Rows
 
@@ -78,8 +62,9 @@ class Machine:
             *(rows(len(self._initial)), ram_base, len(ram), spans),
             address_mask=(1 << program.front_end.address_bits) - 1,
         )
-        self._file = rows(2 * REGISTERS)
-        self.registers, self._labels = self._file[:LABELS], self._file[LABELS:]
+        self._file = rows(2 * microcode.REGISTERS)
+        self.registers = self._file[: microcode.LABELS]
+        self._labels = self._file[microcode.LABELS :]
         self._paths = Paths.new()
         self.probe = NO_PROBE
         self.on_full: Handler = lambda: None  # empties the probe
@@ -98,7 +83,7 @@ class Machine:
         self.memory.ram[:] = self._initial
         for array in self._file, self._cursors, self._armed, self.taint.ram:
             array.fill(0)
-        self.registers[[ONE, Z]], self.registers[ACTIVE] = 1, 0xFFFF_FFFF
+        self.registers[[microcode.ONE, microcode.Z]], self.registers[ACTIVE] = 1, 0xFFFF_FFFF
         if self.pilot is not None:
             self._paths.parked[:] = self._paths.missed[:] = 0
         cursor = self.cursor
@@ -284,7 +269,7 @@ class Machine:
             left = limit - int(self.lane_instructions()[self.lanes].max())
             if left <= 0 and (cursor["micro"], cursor["pc"]) != (-1, self._return_address):
                 what = f"the firmware still runs after {limit:,} instructions"
-                raise InstructionLimit(what, self.site())
+                raise faults.InstructionLimit(what, self.site())
             left = max(left, 1)
 
     def run(self, instructions: int) -> bool:
@@ -313,7 +298,9 @@ class Machine:
                 return True
             if not self.program.translate(pc):
                 what = f"the firmware jumped to {pc:#x}, where there is no code"
-                raise BadAccess(what, self.site(), pc) if cursor["cycles"] else TargetError(what)
+                if not cursor["cycles"]:
+                    raise TargetError(what)
+                raise faults.BadAccess(what, self.site(), pc)
         elif stop == Stop.BREAK:
             self._handlers[int(code[cursor["micro"] - 1]["imm"])]()
         elif stop == Stop.RETURNED:
@@ -329,18 +316,18 @@ class Machine:
                 raise self._fault(stop, op)
         return False
 
-    def _fault(self, stop: Stop, op: Any) -> SiteError:
+    def _fault(self, stop: Stop, op: Any) -> faults.SiteError:
         site, floor = self.program.site(op["site"]), int(self.cursor["stack_floor"])
         if stop == Stop.DIVERGED:
-            return Diverged("inputs take different paths", site)
+            return faults.Diverged("inputs take different paths", site)
         if stop == Stop.TAINTED:
             what = "an address" if USES[op["kind"]] == "address" else "the timing"
-            return Tainted(f"{what} depends on a secret", site)
+            return faults.Tainted(f"{what} depends on a secret", site)
         if stop == Stop.REFUSED:
             text, _, why = (site.instruction or "").partition(" ; ")
             why = why or "the emulator does not know this instruction"
-            return UnknownInstruction(why, site._replace(instruction=text))
-        overflow = StackOverflow(f"the stack overflows, below {floor:#x}", site)
+            return faults.UnknownInstruction(why, site._replace(instruction=text))
+        overflow = faults.StackOverflow(f"the stack overflows, below {floor:#x}", site)
         if stop == Stop.OVERFLOW:
             return overflow
         address, size = int(self.registers[ADDRESS, self.cursor["pc"]]), int(op["size"])
@@ -352,18 +339,15 @@ class Machine:
             why = "is read-only" if offset_in(self.memory.rom_spans, address, size) >= 0 else ""
         access = "write" if op["kind"] == Kind.STORE else "read"
         what = f"cannot {access} {size} bytes at {address:#x}, which {why or 'is not mapped'}"
-        return BadAccess(what, site, address)
+        return faults.BadAccess(what, site, address)
 
     def _serve(self, op: Any) -> bool:
         """Pass an access to the peripherals. All lanes share them, so all must agree on it."""
         registers, size = self.registers, int(op["size"])
         address, value = registers.item(ADDRESS, 0), registers.item(DATA, 0)
         same = address.to_bytes(4, "little") * LANES + value.to_bytes(4, "little") * LANES
-        if (
-            not self.peripherals
-            or address % size
-            or registers[ADDRESS : DATA + 1].tobytes() != same
-        ):
+        agreed = registers[ADDRESS : DATA + 1].tobytes() == same
+        if not self.peripherals or address % size or not agreed:
             return False
         try:
             if int(op["kind"]) == Kind.STORE:
@@ -374,8 +358,3 @@ class Machine:
             return False
         self.cursor["served"] = 1
         return True
-
-
-def fill_lanes(data: Rows) -> Rows:
-    """One row for each lane, the last repeated."""
-    return data[np.minimum(np.arange(LANES), len(data) - 1)]

@@ -12,23 +12,8 @@ from ladderlab import InputError
 from ladderlab.simulation.cpu.cycles import by_cycle
 from ladderlab.simulation.cpu.flow import Flow
 from ladderlab.simulation.cpu.memory import Segment, lay_out, offset_in
-from ladderlab.simulation.isa.microcode import (
-    BUS,
-    HIDDEN,
-    MICRO,
-    NOWHERE,
-    OPERAND_BUSES,
-    PENDING,
-    SHADOW,
-    ZERO,
-    FrontEnd,
-    Instruction,
-    Kind,
-    Micro,
-    N,
-    Role,
-    V,
-)
+from ladderlab.simulation.isa import microcode
+from ladderlab.simulation.isa.microcode import FrontEnd, Instruction, Kind, Micro, Role
 from ladderlab.simulation.isa.msp430.decoder import MSP430
 from ladderlab.simulation.isa.msp430.extended import MSP430X
 from ladderlab.simulation.isa.thumb.decoder import CORTEX_M0, CORTEX_M3, CORTEX_M4
@@ -43,7 +28,7 @@ FRONT_ENDS = {
     "msp430x": MSP430X,
 }
 _LONGEST_FUNCTION = 1 << 16  # bytes
-_LASTING = {*range(SHADOW), *OPERAND_BUSES, *HIDDEN}
+_LASTING = {*range(microcode.SHADOW), *microcode.OPERAND_BUSES, *microcode.HIDDEN}
 
 Translation = tuple[NDArray[np.void], NDArray[np.int32], NDArray[np.intp]]
 
@@ -94,10 +79,12 @@ class Program:
         self.rom = np.frombuffer(rom, np.uint8)
         self.stops = {address: i for i, address in enumerate({stop & ~1 for stop in stops})}
         self.plain = not (self.stops or per_cycle)
-        self.code = np.zeros(1024, MICRO)
+        self.code = np.zeros(1024, microcode.MICRO)
         self.entries = np.full(len(rom) // 2, -1, np.int32)  # by halfword: its block in `code`
         self._instructions: list[tuple[int, str]] = []  # a micro-operation's `site` indexes this
-        self._used = {*range(16), *range(N, V + 1), BUS, PENDING}  # what lanes that wait must keep
+        flags = range(microcode.N, microcode.V + 1)
+        # What lanes that wait must keep.
+        self._used = {*range(16), *flags, microcode.BUS, microcode.PENDING}
         self._state = np.array(sorted(self._used), np.intp)
         self._flow = Flow(self._block, self._cases)
         self._length = 0
@@ -114,7 +101,7 @@ class Program:
 
     def _is_far_jump(self, address: int, micro: Micro) -> bool:
         """Whether a call is really a jump: a Cortex-M0 uses BL to go far within one function."""
-        if not self.image or micro.role != Role.CALL or micro.a != ZERO:
+        if not self.image or micro.role != Role.CALL or micro.a != microcode.ZERO:
             return False
         names = {self.image.function_at(at) for at in (address, micro.imm, micro.imm - 2)}
         return len(names) == 1 and None not in names
@@ -153,7 +140,8 @@ class Program:
         micros = by_cycle(instruction) if self.per_cycle else instruction.micros
         if address in self.stops:
             micros = [Micro(Kind.BREAK, imm=self.stops[address]), *micros]
-        places, joins = [address] + [NOWHERE] * (len(micros) - 1), [NOWHERE] * len(micros)
+        places = [address] + [microcode.NOWHERE] * (len(micros) - 1)
+        joins = [microcode.NOWHERE] * len(micros)
         jumps = any(micro.kind == Kind.BRANCH for micro in micros)
         for i, micro in enumerate(micros):
             self._used |= {micro.d, micro.e} & _LASTING

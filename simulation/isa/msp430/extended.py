@@ -8,19 +8,8 @@ from dataclasses import replace
 from functools import partial
 
 from ladderlab.simulation.isa.microcode import SINK, C, Kind, Role, Unmodelled
-from ladderlab.simulation.isa.msp430.decoder import (
-    CG,
-    DOUBLE,
-    MSP430,
-    PC,
-    SINGLE,
-    SP,
-    SR,
-    Mode,
-    Operand,
-    Translator,
-    decode,
-)
+from ladderlab.simulation.isa.msp430 import decoder
+from ladderlab.simulation.isa.msp430.decoder import CG, PC, SP, SR, Mode, Operand, Translator
 
 _SUFFIXES = {1: ".b", 2: "", 4: ".a"}
 _CALLA_CYCLES = {Mode.INDIRECT: 6, Mode.INCREMENT: 6, Mode.ABSOLUTE: 7}
@@ -45,9 +34,8 @@ class _Extended(Translator):
         here, place = self.address + self.length, super().operand(register, mode)
         value = place.value
         if place.mode == Mode.CONSTANT:
-            return place._replace(
-                value=self.ADDRESSES if value == 0xFFFF and self.size == 4 else value
-            )
+            all_ones = value == 0xFFFF and self.size == 4
+            return place._replace(value=self.ADDRESSES) if all_ones else place
         if place.mode == Mode.SYMBOLIC and (self.prefixed or here > 0xFFFF):
             index = value - here & 0xFFFF
             value = here + (index | high << 16 if self.prefixed else _signed(index))
@@ -119,7 +107,7 @@ class _Extended(Translator):
         self.text = f"{prefix:#06x} {word:#06x}"
         if single and not 0x1000 <= word < 0x1280:
             raise Unmodelled("no extension word can go before this")
-        name = SINGLE[word >> 7 & 7] if single else DOUBLE[(word >> 12) - 4]
+        name = decoder.SINGLE[word >> 7 & 7] if single else decoder.DOUBLE[(word >> 12) - 4]
         sizes = (
             {(1, 0): 2, (0, 0): 4} if name in ("swpb", "sxt") else {(1, 0): 2, (1, 1): 1, (0, 1): 4}
         )
@@ -195,12 +183,10 @@ class _Extended(Translator):
             source = Operand(mode, value=first << 16 | self.fetch())
         elif form == 3:
             source = indexed(first)
+        elif form == 7:
+            place = indexed(last)
         elif form < 8:
-            place = (
-                indexed(last)
-                if form == 7
-                else Operand(Mode.ABSOLUTE, value=last << 16 | self.fetch())
-            )
+            place = Operand(Mode.ABSOLUTE, value=last << 16 | self.fetch())
         self.text = "reta" if word == 0x0110 else f"{name}a {source}, {place}"
         if any(x.mode != Mode.REGISTER and x.register in (PC, SR, CG) for x in (source, place)):
             raise Unmodelled("this operand is not modelled for an extended instruction")
@@ -213,9 +199,8 @@ class _Extended(Translator):
             place = self.operand(last, form & 3)
             place = place._replace(value=_signed(place.value))
         elif form in (8, 11):
-            place = Operand(
-                Mode.ABSOLUTE if form == 8 else Mode.IMMEDIATE, value=last << 16 | self.fetch()
-            )
+            mode = Mode.ABSOLUTE if form == 8 else Mode.IMMEDIATE
+            place = Operand(mode, value=last << 16 | self.fetch())
         else:
             raise Unmodelled("this form of CALLA is not modelled")
         self.text = f"calla {place}"
@@ -249,4 +234,5 @@ class _Extended(Translator):
             super().translate(word)
 
 
-MSP430X = replace(MSP430, decode=partial(decode, translator=_Extended), address_bits=20)
+decode = partial(decoder.decode, translator=_Extended)
+MSP430X = replace(decoder.MSP430, decode=decode, address_bits=20)

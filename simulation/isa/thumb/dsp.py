@@ -37,10 +37,8 @@ class Dsp(Integer):
         crossed = {"asx": (False, True), "sax": (True, False)}
         results, reached = [], []
         for i, adds in enumerate(crossed.get(name, [name.startswith("add")] * (32 // bits))):
-            x, y = (
-                self.element(a, i, bits, signed),
-                self.element(b, i ^ (name in crossed), bits, signed),
-            )
+            x = self.element(a, i, bits, signed)
+            y = self.element(b, i ^ (name in crossed), bits, signed)
             result = self.emit(Kind.ADD if adds else Kind.SUB, None, x, y)
             if prefix.endswith("q"):
                 result = self.clamp(None, result, bits, signed, sets_q=False)
@@ -80,9 +78,8 @@ class Dsp(Integer):
     def saturating(self, parts: list[str], doubles: str, name: str) -> None:
         d, a, b = map(self.target, parts)
         self.second = b
-        self.saturated_sum(
-            d, a, self.saturated_sum(None, b, b, True) if doubles else b, name == "add"
-        )
+        term = self.saturated_sum(None, b, b, True) if doubles else b
+        self.saturated_sum(d, a, term, name == "add")
 
     def saturate_halves(self, parts: list[str], sign: str) -> None:
         halves = (self.half(self.target(parts[2]), which) for which in "bt")

@@ -259,9 +259,8 @@ class Integer(Assembler):
         elif name == "ubfx":
             self.emit(Kind.AND, d, self.emit(Kind.LSR, None, a, imm=low), imm=mask)
         else:
-            field = self.emit(
-                Kind.AND, None, self.emit(Kind.LSL, None, a, imm=low), imm=mask << low
-            )
+            raised = self.emit(Kind.LSL, None, a, imm=low)
+            field = self.emit(Kind.AND, None, raised, imm=mask << low)
             self.emit(Kind.OR, d, self.emit(Kind.AND, None, d, imm=~(mask << low)), field)
 
     def addressing(self, parts: list[str]) -> tuple[int, int, int, int | None]:
@@ -334,9 +333,8 @@ class Integer(Assembler):
 
     def table_branch(self, parts: list[str], size: str) -> None:
         base, *index = parts[0].strip("[]").split(", ")
-        entry = self.emit(
-            Kind.LOAD, None, self.read(base), self.operand(index)[0], size=SIZES[size]
-        )
+        a, (b, _) = self.read(base), self.operand(index)
+        entry = self.emit(Kind.LOAD, None, a, b, size=SIZES[size])
         self.jump(self.emit(Kind.ADD, None, entry, entry), self.address + 4)
         self.cycles = 2
 

@@ -65,17 +65,13 @@ class System(Integer):
             return
         word = ZERO
         if self.encoding[2] < 4:
-            flags = (
-                *map(self.condition, ("mi", "eq", "hs", "vs")),
-                self.emit(Kind.SELECT, None, ONE, c=Q),
-            )
+            flags = [self.condition(name) for name in ("mi", "eq", "hs", "vs")]
+            flags.append(self.emit(Kind.SELECT, None, ONE, c=Q))
             # The product moves bit 8i of GE to bit 24 + i.
-            gathered = self.emit(
-                Kind.UMAAL, None, self.emit(Kind.AND, None, GE, imm=_BYTES), imm=0x0102_0408
-            )
-            word = self.emit(
-                Kind.AND, None, self.emit(Kind.LSR, None, gathered, imm=8), imm=15 << 16
-            )
+            spread = self.emit(Kind.AND, None, GE, imm=_BYTES)
+            gathered = self.emit(Kind.UMAAL, None, spread, imm=0x0102_0408)
+            lowered = self.emit(Kind.LSR, None, gathered, imm=8)
+            word = self.emit(Kind.AND, None, lowered, imm=15 << 16)
             for i, flag in enumerate(flags):
                 word = self.emit(Kind.UMAAL, None, flag, imm=1 << 31 - i, c=word)
         self.move(d, word)
@@ -106,10 +102,8 @@ class System(Integer):
             self.emit(Kind.REFUSE_IF, SINK, c=self.emit(Kind.AND, None, a, imm=3))
         if which == _BASEPRI_MAX:  # the lower of the two, where 0 counts as 256
             less = (self.emit(Kind.ADD, None, x, imm=-1) for x in (a, BASEPRI))
-            lower = self.emit(
-                Kind.MIN, None, *(self.emit(Kind.AND, None, x, imm=0xFF) for x in less)
-            )
-            a = self.move(None, lower, 1)
+            wrapped = [self.emit(Kind.AND, None, x, imm=0xFF) for x in less]
+            a = self.move(None, self.emit(Kind.MIN, None, *wrapped), 1)
         self.emit(Kind.AND, register, a, imm=bits if register != CONTROL or self.core.dsp else 0)
 
     def load_exclusive(self, parts: list[str], size: str) -> None:
@@ -124,9 +118,8 @@ class System(Integer):
         self.move(EXCLUSIVE)
         self.move(self.target(parts[0]), self.negation(held))
         self.emit(Kind.SKIP, SINK, imm=1, c=held)
-        self.emit(
-            Kind.STORE, SINK, a, b, imm, c=self.target(parts[1]), size=SIZES[size], aligned=True
-        )
+        value = self.target(parts[1])
+        self.emit(Kind.STORE, SINK, a, b, imm, c=value, size=SIZES[size], aligned=True)
         self.move(SINK)
         self.cycles = 2
 
