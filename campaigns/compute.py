@@ -196,15 +196,11 @@ def _on_gateware(
     design, rng = design_of(scheme.name, target, options, notify), SystemRandom()
 
     def job(request: Request) -> Computation:
+        if ladder:
+            return Computation.LADDER_X
         # Only SIDH's public key is more than a shared secret with the base point.
         public = request.public is None and isinstance(scheme, Sidh)
-        return (
-            Computation.LADDER_X
-            if ladder
-            else Computation.PUBLIC_KEY
-            if public
-            else Computation.SHARED_SECRET
-        )
+        return Computation.PUBLIC_KEY if public else Computation.SHARED_SECRET
 
     for batch in batches:
         answers: dict[Request, tuple[bytes, int]] = {}

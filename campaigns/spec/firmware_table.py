@@ -111,9 +111,8 @@ class FirmwareTable(BaseModel):
         call = self.call
         if not call.size("secret"):
             raise InputError('arguments: none is the secret. Give one such as "secret:32"')
-        if len({buffer[:2] for buffer in call.buffers if buffer.kind != "hex"}) < sum(
-            buffer.kind != "hex" for buffer in call.buffers
-        ):
+        places = [(buffer.kind, buffer.nth) for buffer in call.buffers if buffer.kind != "hex"]
+        if len(set(places)) < len(places):
             raise InputError(
                 "setup_arguments: the first buffer of a kind is the function's first of that "
                 "kind, and so on, so their sizes must agree"

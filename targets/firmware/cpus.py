@@ -64,12 +64,17 @@ AAPCS = Abi(4, (0, 1, 2, 3), 13, 14, 4, 8, widest_on_stack=2, aligns_pairs=True,
 MSP430_EABI = Abi(2, (12, 13, 14, 15), 1, None, 2, stack_alignment=8, widest_on_stack=1)
 MSP430_LARGE = replace(MSP430_EABI, link_bytes=4, widest_on_stack=0)  # it calls by CALLA
 _ARM = AddressSpace(range(0x1000, 1 << 30), 0x2000_0000, range(1 << 30, 1 << 32), 128, 32768, 8192)
+_MSP430 = AddressSpace(range(0x1000, 0xFF80), 0x1C00, range(0x100, 0x1000), 16, stack=4096, heap=0)
 
 CORTEX_M0 = Cpu("cortex-m0", "EM_ARM", AAPCS, _ARM, architectures=(11, 12))
 # 16 and 17 are ARMv8-M. Instructions that ARMv7-M lacks are refused when a run reaches them.
 CORTEX_M3 = Cpu("cortex-m3", "EM_ARM", AAPCS, _ARM, (*CORTEX_M0.architectures, 10, 16))
 CORTEX_M4 = TargetCpu(
-    *("cortex-m4", "EM_ARM", AAPCS, _ARM, (*CORTEX_M3.architectures, 13, 17)),
+    name="cortex-m4",
+    elf_machine="EM_ARM",
+    abi=AAPCS,
+    space=_ARM,
+    architectures=(*CORTEX_M3.architectures, 13, 17),
     flags=("-target", "thumb-freestanding-eabi", "-mcpu=cortex_m4"),
     schemes=schemes_of("x25519", "kummer", "sidh"),
     generator="arm",
@@ -77,8 +82,10 @@ CORTEX_M4 = TargetCpu(
     trigger_address=0x4000_0000,
 )
 MSP430 = TargetCpu(
-    *("msp430", "EM_MSP430", MSP430_EABI),
-    AddressSpace(range(0x1000, 0xFF80), 0x1C00, range(0x100, 0x1000), gap=16, stack=4096, heap=0),
+    name="msp430",
+    elf_machine="EM_MSP430",
+    abi=MSP430_EABI,
+    space=_MSP430,
     large_abi=MSP430_LARGE,
     elf_front_end="msp430x",  # GCC's default, which includes the MSP430's instructions
     flags=("-target", "msp430-freestanding", "-mcpu=msp430"),

@@ -80,15 +80,13 @@ class Elf:
             self._read_memory(elf)
             self._read_symbols(elf)
             large = cpu_named(self.cpu).large_abi
-            if large and any(map(self._ends_in_reta, self._functions)):
+            if large and any(map(self._ends_in_reta, self.functions)):
                 self.abi = large
             self.constructors = self._read_constructors()
             notes = elf.get_section_by_name(".comment")
             notes = notes.data().decode(errors="replace").split("\0") if notes else []
-            self.compiler = (
-                "; ".join(dict.fromkeys(map(printable, filter(None, notes))))[:300]
-                or "not recorded"
-            )
+            distinct = dict.fromkeys(printable(note) for note in notes if note)
+            self.compiler = "; ".join(distinct)[:300] or "not recorded"
             self._debug = DebugInfo(elf, self._is_code)
 
     @contextmanager
@@ -160,11 +158,11 @@ class Elf:
             if kind not in ("STT_FILE", "STT_SECTION"):
                 address &= ~1 if code else ~0  # the Thumb bit
                 self.symbols.append(Symbol(address, entry["st_size"], source_name(raw), raw, code))
-        self._functions: list[Symbol] = []
+        self.functions: list[Symbol] = []
         for symbol in sorted(self.symbols, key=lambda s: (s.address, -s.size, s.name[0] == "_")):
-            last = self._functions[-1] if self._functions else None
+            last = self.functions[-1] if self.functions else None
             if symbol.code and (not last or symbol.address >= last.address + max(last.size, 1)):
-                self._functions.append(symbol)
+                self.functions.append(symbol)
 
     def _ends_in_reta(self, function: Symbol) -> bool:
         """Whether a function returns by RETA, the mark of the MSP430X's large code model."""
@@ -183,8 +181,8 @@ class Elf:
     def _is_code(self, start: int, end: int) -> bool:
         if start > 1:
             return self.holds_code(start & ~1)
-        ends = {function.address + function.size for function in self._functions}
-        return any(f.address == 0 and f.size for f in self._functions[:1]) and end in ends
+        ends = {function.address + function.size for function in self.functions}
+        return any(f.address == 0 and f.size for f in self.functions[:1]) and end in ends
 
     def named(self, name: str, code: bool = True) -> list[Symbol]:
         """The functions, or all symbols, of a name or at an address. There is at least one."""
@@ -224,13 +222,9 @@ class Elf:
             raise InputError(f"{name!r} is ambiguous: give the name or the address of {each}")
         return whole[0]
 
-    @property
-    def functions(self) -> list[Symbol]:
-        return list(self._functions)
-
     def symbol_at(self, address: int) -> Symbol | None:
-        i = bisect_right(self._functions, address, key=lambda symbol: symbol.address) - 1
-        symbol = self._functions[i] if i >= 0 else None
+        i = bisect_right(self.functions, address, key=lambda symbol: symbol.address) - 1
+        symbol = self.functions[i] if i >= 0 else None
         return symbol if symbol and (not symbol.size or address < sum(symbol[:2])) else None
 
     def _debugging(self) -> Any:
@@ -262,7 +256,7 @@ class Elf:
 
     def inlined(self, name: str, near: list[int] | None = None) -> bool:
         """Whether a function has inlined copies: anywhere, or in the units at these addresses."""
-        near = near or [function.address for function in self._functions]
+        near = near or [function.address for function in self.functions]
         with self._debugging():
             return self._debug.inlined_in(name.rpartition("::")[2], near)
 
