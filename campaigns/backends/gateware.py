@@ -23,12 +23,12 @@ class GatewareBackend(Backend):
         require_tools()
         from ladderlab.simulation.rtl.source import SimulatedGateware
         from ladderlab.targets.fpga.design import design_of
+        from ladderlab.targets.fpga.timeline import cycles
 
         campaign, options = plan.campaign, plan.campaign.fpga
         design = design_of(campaign.scheme, campaign.target, options, progress.note)
         if not campaign.operations:
-            cycles = sum(p.schedule.period for p in design.triggered(plan.protection, plan.window))
-            check_length(campaign, cycles)
+            check_length(campaign, cycles(design.triggered(plan.protection, plan.window)))
         source = SimulatedGateware(
             design,
             plan.protection,

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from io import BytesIO
+from itertools import islice
 from pathlib import Path
 from threading import RLock
 from typing import Any, NamedTuple, cast
@@ -112,7 +113,11 @@ class Elf:
             raise InputError(f"{self.path} is an object file or a shared library: link it first")
         tags: dict[str, Any] = {}
         if (section := elf.get_section_by_name(".ARM.attributes")) is not None:
-            for part in (p for s in section.iter_subsections("aeabi") for p in s.subsubsections):
+            # A length of 0 keeps pyelftools at one entry for ever. Compilers write one or two.
+            vendors = [
+                s for s in islice(section.iter_subsections(), 8) if s["vendor_name"] == "aeabi"
+            ]
+            for part in [p for s in vendors for p in islice(s.iter_subsubsections(), 8)]:
                 tags |= {tag.tag: tag.value for tag in part.iter_attributes()}
         if tags.get("TAG_CPU_ARCH_PROFILE", 0) in b"AR":
             raise InputError(f"{self.path} is for a Cortex-A or -R: build it with -mcpu=cortex-m4")

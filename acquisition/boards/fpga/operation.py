@@ -18,6 +18,7 @@ from ladderlab.acquisition.polling import until
 from ladderlab.curves.settings import Protection, Window
 from ladderlab.targets.firmware.client import WrongFirmware
 from ladderlab.targets.firmware.simpleserial import BadReply, LinkError, Silence
+from ladderlab.targets.fpga import timeline
 from ladderlab.targets.fpga.boards.catalogue import GAP, PAUSE, TAIL, TAIL_SHARE, FpgaBoard
 from ladderlab.tracesets.samplemap import SampleMap, Site
 
@@ -42,7 +43,7 @@ class FpgaOperation:
     pilot: Run
 
     def _window_cycles(self, window: Window) -> int:
-        return sum(p.schedule.period for p in self.design.triggered(self.protection, window))
+        return timeline.cycles(self.design.triggered(self.protection, window))
 
     @property
     def run_seconds(self) -> float:

@@ -198,6 +198,16 @@ def test_other_kinds_of_file_are_refused(gcc, tmp_path):
             Elf(gcc("planted.c", *flags))
 
 
+@pytest.mark.parametrize("length", [-4, 7])  # from the vendor's name: its own, and its first part's
+def test_attributes_of_no_length_do_not_hang_the_reader(gcc, tmp_path, length):
+    data = bytearray(gcc("planted.c").read_bytes())
+    at = data.rindex(b"aeabi\0\1") + length
+    data[at : at + 4] = bytes(4)
+    (tmp_path / "f.elf").write_bytes(data)
+    with pytest.raises(InputError, match="damaged"):
+        Elf(tmp_path / "f.elf")
+
+
 def test_a_damaged_file_gives_one_message_or_none(gcc, tmp_path):
     source = tmp_path / "f.c"
     source.write_text(LOOKUP)
