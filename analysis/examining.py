@@ -106,7 +106,8 @@ class _Samples:
         self.dead &= ~self.clipped | (moments.extremes[0, 0] == 0)  # zeros are padding, not a rail
         self.clipped &= ~self.dead
         self.wild &= ~(self.nan | self.clipped)
-        self.t[:, ~self.judged] = np.nan
+        skipped = np.flatnonzero(~self.judged)
+        self.t[:, skipped] = np.nan
         for mask in (
             self.passed,
             self.firm,
@@ -116,7 +117,7 @@ class _Samples:
             self.clipped,
             self.wild,
         ):
-            mask &= self.judged
+            mask[..., skipped] = False
 
     def _record(self, test: Welch, columns: slice) -> None:
         row = test.order - 1

@@ -10,7 +10,7 @@ from random import Random
 
 from harness import parse_arguments, print_row
 
-from ladderlab.campaigns.explore import FAMILIES, operations, point_of
+from ladderlab.campaigns.explore.points import FAMILIES, operations, point_of
 from ladderlab.curves.settings import Protection
 from ladderlab.simulation.rtl.core import compute
 from ladderlab.targets.computation import Computation

@@ -67,6 +67,7 @@ class SourceFeed:
 
     def __exit__(self, *_: object) -> None:
         self._recorder.shutdown(cancel_futures=True)
+        del self.on_recorded  # it refers to the feed, and that cycle would keep the sums alive
 
     @property
     def traces(self) -> int:

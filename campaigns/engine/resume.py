@@ -24,7 +24,10 @@ def origin_of(plan: Plan, source: TraceSource) -> dict[str, Any]:
 def deciding(origin: Mapping[str, Any]) -> dict[str, Any]:
     """Those of an origin's keys, or of traces' attributes, that decide the traces."""
     kept = {key: origin[key] for key in _DECIDING if key in origin}
-    if "leakage" in kept.get("provenance", ()):  # a simulator's `model` is that, in words
+    if "leakage" in (provenance := kept.get("provenance", {})):  # a simulator's
+        # Its `model` says the same in words, and a design's digest changes with any comment in
+        # its source. The first trace shows whether either now stands for something else.
+        kept["provenance"] = {k: v for k, v in provenance.items() if k != "design_digest"}
         kept.pop("model", None)
     return kept
 

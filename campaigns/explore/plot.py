@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 if TYPE_CHECKING:  # it needs Amaranth
-    from ladderlab.campaigns.explore import Point
+    from ladderlab.campaigns.explore.points import Point
 
 
 def design_space(points: Sequence["Point"]) -> Figure:

@@ -1,5 +1,6 @@
 """Moving a probe over a chip, to map where it leaks. docs/probes.md describes it."""
 
-from ladderlab.campaigns.scan.scanning import open_scan
+import lazy_loader
 
-__all__ = ["open_scan"]
+# Scanning brings the drivers, which drawing a report does not need.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

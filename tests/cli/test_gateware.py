@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from ladderlab.campaigns import explore
+from ladderlab.campaigns.explore import points as explore
 
 
 def test_schedule_prints_the_step_as_a_table_and_as_json(cli):

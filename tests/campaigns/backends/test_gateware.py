@@ -7,7 +7,7 @@ import pytest
 from ladderlab import InputError
 from ladderlab.campaigns import run
 from ladderlab.campaigns.compute import Request, compute
-from ladderlab.campaigns.explore import FAMILIES, varieties
+from ladderlab.campaigns.explore.points import FAMILIES, varieties
 from ladderlab.campaigns.spec.campaign import Campaign
 from ladderlab.campaigns.spec.reader import load, validated
 from ladderlab.curves import scheme_named

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from ladderlab.campaigns.explore import point_of
 from ladderlab.campaigns.explore.plot import design_space
+from ladderlab.campaigns.explore.points import point_of
 from ladderlab.curves.settings import Protection
 from ladderlab.targets.fpga import schedule
 from ladderlab.targets.fpga.catalogue import Variety

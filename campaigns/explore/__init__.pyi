@@ -1,0 +1,3 @@
+from .points import explore
+
+__all__ = ["explore"]

@@ -1,0 +1,3 @@
+from .scanning import open_scan
+
+__all__ = ["open_scan"]
