@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from ladderlab import InputError
 from ladderlab.campaigns.engine.coverage import between, relabelled
 from ladderlab.campaigns.progress import Progress
-from ladderlab.tracesets.arrays import check_not_turned
 from ladderlab.tracesets.files import Stored, check_apart, open_traces
 from ladderlab.tracesets.groups import read_groups
 from ladderlab.tracesets.join import two_classes
-from ladderlab.tracesets.reading import Reading
+from ladderlab.tracesets.layout import check_not_turned
+from ladderlab.tracesets.reading import Reading, channel_read
 from ladderlab.tracesets.store import check_new, store
 from ladderlab.tracesets.traceset import Seekable, TraceSet, describe, stored_labels
 
@@ -95,7 +95,9 @@ def export_traces(
     check_new(out := Path(out), EXPORTS)
     made = _first(open_traces(source, traces, reading), traces)
     warnings = write(made, out, progress)
-    size = {"traces": made.traces, "samples": made.samples}
+    size: dict[str, Any] = {"traces": made.traces, "samples": made.samples}
+    if channel := channel_read(made.attributes.get("provenance")):
+        size["channel"] = channel
     return {"file": str(out), **size, "simulated": made.simulated, "warnings": warnings}
 
 
@@ -119,7 +121,8 @@ def _first(traces: TraceSet, count: int | None) -> TraceSet:
 
     def column(name: str) -> NDArray[Any]:
         values = traces.columns[name]()
-        return values[:count] if values.ndim and len(values) <= traces.traces else values
+        # Cutting a column of another length would hide that its rows may have slipped.
+        return values[:count] if values.shape[:1] == (traces.traces,) else values
 
     columns = {name: partial(column, name) for name in traces.columns}
     return replace(traces, traces=count, read=Seekable(traces.span, count), columns=columns)
@@ -129,6 +132,8 @@ def lines(done: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """What an import or an export returned, as labelled lines."""
     size = f"{done['traces']:,} × {done['samples']:,} {done.get('dtype', '')}".rstrip()
     yield "Traces", f"{size} (simulated)" if done["simulated"] else size
+    if "channel" in done:
+        yield "Channel", done["channel"]
     if "fixed_traces" in done:
         yield "Classes", f"{done['fixed_traces']:,} fixed, {done['random_traces']:,} random"
     elif "columns" in done:

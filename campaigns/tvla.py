@@ -20,10 +20,10 @@ from ladderlab.campaigns.engine.detection import Detection, Tests
 from ladderlab.campaigns.engine.stored import in_sequence
 from ladderlab.campaigns.outcome import Outcome, conclude
 from ladderlab.campaigns.progress import Progress
-from ladderlab.tracesets.arrays import check_not_turned
 from ladderlab.tracesets.files import Stored, check_apart
 from ladderlab.tracesets.groups import read_groups
 from ladderlab.tracesets.join import common_attributes
+from ladderlab.tracesets.layout import check_not_turned
 from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.traceset import TraceSet
 

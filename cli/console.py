@@ -16,6 +16,7 @@ from rich.text import Text
 from ladderlab.analysis import phrases
 from ladderlab.campaigns import wording
 from ladderlab.campaigns.progress import Progress
+from ladderlab.tracesets.reading import channel_read
 
 _COLOURS = {"leak": "bold red", "no-leak": "bold green", "inconclusive": "bold yellow"}
 
@@ -59,6 +60,8 @@ def print_attack(name: str, summary: Mapping[str, Any]) -> None:
 
 
 def print_origin(summary: Mapping[str, Any]) -> None:
+    if channel := channel_read(summary.get("provenance")):
+        print(f"Channel: {channel}")
     print(f"Traces: {phrases.origin(summary)}")
 
 

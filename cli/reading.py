@@ -13,9 +13,7 @@ from ladderlab.tracesets.reading import Reading
 def _reading(
     channel: Annotated[
         str | None,
-        Option(
-            metavar="N", help="Which of several channels or arrays: its position from 1, or name."
-        ),
+        Option(metavar="N", help="Which channel or array: the instrument's number, or a name."),
     ] = None,
     layout: Annotated[
         str | None,

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from ladderlab import InputError
 from ladderlab.tracesets.attributes import SCALE
-from ladderlab.tracesets.reading import Reading
+from ladderlab.tracesets.layout import check_lone
+from ladderlab.tracesets.reading import Reading, choice
 from ladderlab.tracesets.traceset import TraceSet, Unreadable, check_matrix, reader
 
 TIME_NAME = (
@@ -27,8 +28,8 @@ SIDE_NAME = re.compile(
     re.IGNORECASE,
 )
 _TRACE_NAMES = ("traces", "trace", "samples", "waves", "wave")
-_TURNED = "look like the traces. Say which they are with --layout columns or --layout rows"
-_PEEKED_ROWS, _PEEKED_VALUES, _PEEKED_ARRAYS = 256, 1 << 19, 16
+_CLOCK = re.compile(rf"({TIME_NAME})(_\D*)?|time(stamp|base)s?", re.IGNORECASE)
+_PEEKED_ROWS, _PEEKED_VALUES = 256, 1 << 19
 
 
 class Array(Protocol):
@@ -46,48 +47,13 @@ class Array(Protocol):
     def whole(self) -> NDArray[Any]: ...
 
 
-def is_even(values: NDArray[Any]) -> bool:
-    """Whether these rise in equal steps, but for a few jumps."""
+def is_axis(values: NDArray[Any]) -> bool:
+    """Whether these never fall, and rise in a line but for rounding. A sawtooth does not."""
     if len(values) < 4 or not (np.abs(values := values.astype(np.float64)) < 1e100).all():
         return False
-    step = np.median(steps := np.diff(values))
-    return bool(step > 0 and np.mean(np.abs(steps - step) < 0.01 * step) > 0.85)
-
-
-def is_axis(values: NDArray[Any]) -> bool:
-    """Whether these rise as a time or an index does, even if rounded or with a few jumps."""
-    if is_even(values):
-        return True
-    if len(values) < 16 or not (np.abs(values := values.astype(np.float64)) < 1e100).all():
-        return False
-    if (steps := np.diff(values)).min() < 0:
-        return False
-    line = np.linspace(values[0], values[-1], len(values))
-    return bool(steps.min() > 0 or np.abs(values - line).max() < 0.1 * (values[-1] - values[0]))
-
-
-def looks_turned(block: NDArray[Any]) -> bool:
-    """Whether it is the columns, not the rows, that are noisy copies of one waveform."""
-    if min(block.shape) < 2 or len(block) < 8:
-        return False
-    with np.errstate(all="ignore"):
-        block = block.astype(np.float64)
-        rows, columns = block.mean(axis=1), block.mean(axis=0)
-        noise = (block - rows[:, None] - columns + block.mean()).var()
-        along, across = rows.var() - noise / block.shape[1], columns.var() - noise / len(block)
-        return bool(0.5 * noise < along < 1e9 * noise and along > 20 * across)
-
-
-def check_not_turned(fixed: TraceSet, random: TraceSet, reading: Reading) -> None:
-    """Refuse two classes with a trace in each column. No labels show it, and they look alike."""
-
-    def turned(traces: TraceSet) -> bool:
-        if traces.kind not in ("npy", "npz", "hdf5") or "file" in traces.columns:
-            return False
-        return looks_turned(next(traces.batches(_PEEKED_ROWS))[:, : _PEEKED_VALUES // _PEEKED_ROWS])
-
-    if reading.layout is None and turned(fixed) and turned(random):
-        raise InputError(f"the columns of {fixed.path} and {random.path} {_TURNED}")
+    off = np.abs(values - np.linspace(values[0], values[-1], len(values))).max()
+    share = 0.05 if len(values) >= 16 else 0.002  # a few samples may come close by chance
+    return bool(np.diff(values).min() >= 0 and off < share * (values[-1] - values[0]))
 
 
 def from_arrays(
@@ -96,12 +62,14 @@ def from_arrays(
     """The chosen array's name, and its traces with the other arrays as columns."""
     names = [name for name in _TRACE_NAMES if name in arrays][:1]
     names = names or [name for name in arrays if name.lower() in _TRACE_NAMES]
-    clocks = [name for name in arrays if re.fullmatch(TIME_NAME, name, re.IGNORECASE)]
+    clocks = [name for name in arrays if name != reading.channel and _is_clock(name, arrays[name])]
     if not names or reading.channel is not None:
-        names += [name for name in arrays if name not in names and _is_channel(name, arrays)]
-        if 1 < len(names) <= _PEEKED_ARRAYS:
-            names, more = _without_descriptions(names, arrays)
-            clocks += more
+        names += [n for n in arrays if n not in (*names, *clocks) and _is_channel(n, arrays)]
+        # A vector as long as a side of a matrix describes it, as labels do.
+        shapes = {name: arrays[name].header()[0] for name in names}
+        sides = {side for shape in shapes.values() if not _is_vector(shape) for side in shape}
+        beside = {n for n, s in shapes.items() if _is_vector(s) and math.prod(s) in sides}
+        names = [name for name in names if name not in beside or name == reading.channel]
     if not names and len(arrays) == 1 and not clocks:
         names = list(arrays)
     if not names:
@@ -126,24 +94,19 @@ def from_arrays(
             scale[name] = float(value.item())
         else:
             columns[name] = array.whole
-    return chosen, replace(traces, columns=columns, attributes={**traces.attributes, **scale})
+    attributes = {**traces.attributes, **scale}
+    if len(names) > 1:
+        attributes["provenance"] = choice(chosen, names)
+    return chosen, replace(traces, columns=columns, attributes=attributes)
 
 
-def _without_descriptions(
-    names: list[str], arrays: Mapping[str, Array]
-) -> tuple[list[str], list[str]]:
-    """The channels, and the vectors of times. Labels beside a matrix are neither."""
-    vectors = [name for name in names if _size(arrays[name]) in arrays[name].header()[0]]
-    clocks, labels = [], []
-    for name in vectors:
-        if _size(arrays[name]) > 8 * _PEEKED_VALUES:  # too long to read for this
-            if re.match(rf"time|({TIME_NAME})_", name, re.IGNORECASE):
-                clocks.append(name)
-        elif is_axis(values := arrays[name].whole().reshape(-1)):
-            clocks.append(name)
-        elif len(vectors) < len(names) and np.isin(values, (0, 1)).all():
-            labels.append(name)
-    return [name for name in names if name not in (*clocks, *labels)], clocks
+def _is_vector(shape: tuple[int, ...]) -> bool:
+    return math.prod(shape) in shape
+
+
+def _is_clock(name: str, array: Array) -> bool:
+    named = _CLOCK.fullmatch(name.rpartition("/")[2])
+    return bool(named and _size(array) and _is_vector(array.header()[0]))
 
 
 def _size(array: Array) -> int:
@@ -192,37 +155,37 @@ def from_array(path: Path, kind: str, array: Array, layout: str | None) -> Trace
     # Times are floats, but an index that was stacked on one trace is a wide integer.
     timed = dtype.kind == "f" or (dtype.itemsize >= 4 and 2 in shape and max(shape) >= 16)
     times, skipped, length = None, 0, shape[not by_column]
-    if (timed or kind == "mat" or vector) and length <= 8 * _PEEKED_VALUES:
+    if (timed or vector) and length <= 8 * _PEEKED_VALUES:
         count = min(shape[by_column], _PEEKED_ROWS, max(_PEEKED_VALUES // length, 2))
         corner = next(array.span(by_column, 0, count, count))
         corner = corner.T if by_column else corner
-        if vector and layout is None and _is_lone_axis(corner.reshape(-1)):
+        starts = dtype.kind == "f" or corner.flat[0] <= 0  # an index starts at 0
+        if vector and layout is None and starts and is_axis(corner.reshape(-1)):
             raise InputError(
                 f"{array} has shape {stated} and rises like a time or an index. "
                 f"If it is one trace, say so with --layout {'columns' if turned else 'rows'}"
             )
         for way, lines in ("columns", corner.T), ("rows", corner):
-            pair, first = shape[way == "columns"] == 2, is_axis(lines[0])
-            if timed and first != is_axis(lines[-1]) and (first or (pair and max(shape) >= 16)):
-                if layout is None and not pair:
+            first, last = is_axis(lines[0]), is_axis(lines[-1])
+            if (
+                timed
+                and first != last
+                and (first or shape[way == "columns"] == 2)
+                and layout in (None, way)
+            ):
+                if layout is None:
                     raise InputError(
-                        f"the first {way[:-1]} of {array} rises like a time. "
-                        f"If the other {way} are traces, say so with --layout {way}"
+                        f"the {'first' if first else 'last'} {way[:-1]} of {array} rises like a "
+                        f"time. If the other {way} are traces, say so with --layout {way}"
                     )
-                if layout in (None, way):
-                    turned, times, skipped = way == "columns", lines[first - 1], int(first)
-                    break
-        if kind == "mat" and layout is None and times is None and looks_turned(corner):
-            raise InputError(f"{array} has shape {shape}, and its columns {_TURNED}")
+                times, skipped = lines[first - 1], int(first)
     count, samples = shape[turned] - (times is not None), shape[not turned]
     read = reader(partial(_shifted, array, turned, skipped), count, array.seeks())
     traces = TraceSet(path, kind, count, samples, dtype, read)
+    # Labels show a matrix that lies the wrong way by their number, unless it is square.
+    if layout is None and count > 1 and (kind == "mat" or count == samples):
+        check_lone(traces)
     return traces if times is None else _timed(traces, times)
-
-
-def _is_lone_axis(values: NDArray[Any]) -> bool:
-    """Times start at 0 or before the trigger; an index starts at 0."""
-    return bool(values[0] <= 0) and is_axis(values)
 
 
 def _shifted(

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ladderlab import InputError
 from ladderlab.tracesets import folders
+from ladderlab.tracesets.copies import check_files
 from ladderlab.tracesets.formats import keysight, tektronix
 from ladderlab.tracesets.formats.cwproject import project_files, read_project
 from ladderlab.tracesets.formats.ets import PART_SUFFIX, read_ets
@@ -123,7 +124,7 @@ class Stored:
 
     def _open_many(self) -> TraceSet:
         files, others = self._listed()
-        files, reading = folders.of_one_channel(self.paths[0], files, self.reading)
+        files, reading, chosen = folders.of_one_channel(self.paths[0], files, self.reading)
 
         def part(index: int) -> TraceSet:
             return _open_file(Path(files[index]), reading)
@@ -134,7 +135,7 @@ class Stored:
             columns["file"] = lambda: np.array([os.fsencode(Path(file).name) for file in files])
         names = [Path(file).name for file in (files[0], files[-1])]
         record = {"count": len(files), "first": names[0], "last": names[1], "not_read": others[:32]}
-        provenance = {**(traces.attributes.get("provenance") or {}), "files": record}
+        provenance = {**(traces.attributes.get("provenance") or {}), **chosen, "files": record}
         attributes = {**traces.attributes, "provenance": provenance}
         return replace(traces, columns=columns, attributes=attributes)
 
@@ -144,6 +145,8 @@ def check_apart(fixed: Stored, random: Stored) -> None:
     ours, theirs = ({os.path.realpath(f) for f in each._listed()[0]} for each in (fixed, random))
     if shared := ours & theirs:
         raise InputError(f"{min(shared)} is given as both classes")
+    if len(ours | theirs) > 2 and not any(map(_is_unpacked_npz, fixed.paths + random.paths)):
+        check_files(ours, theirs)
 
 
 def open_traces(
@@ -181,6 +184,8 @@ def _open_file(path: Path, reading: Reading, first: int | None = None) -> TraceS
     if not path.stat().st_size:
         raise InputError(f"{path} is cut off: it is empty")
     traces = read_ets(path, first, reading) if suffix == ".ets" else READERS[suffix](path, reading)
+    if reading.layout == "columns" and "ladderlab" in traces.attributes and suffix == ".ets":
+        raise InputError(f"{path} cannot be turned: import its source again with --layout columns")
     return _scaled(from_outline(traces), reading)
 
 

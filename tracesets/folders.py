@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from natsort import natsorted, ns
 
@@ -12,11 +13,12 @@ from ladderlab import InputError
 from ladderlab.tracesets.arrays import SIDE_NAME
 from ladderlab.tracesets.formats.ets import PART_SUFFIX
 from ladderlab.tracesets.limits import MAX_FILES, check_count
-from ladderlab.tracesets.reading import Reading
+from ladderlab.tracesets.reading import Reading, channel_number, choice
 
 # LeCroy starts a name with its channel, as C2Trace00017.trc; Tektronix ends it so, as T0017CH2.isf.
 _LECROY_CHANNEL = re.compile(r"^([CFMZ][1-8])(?=.*\d.*\.\w+$)(?!\d{1,4}\.\w+$)", re.IGNORECASE)
 _CHANNEL = re.compile(r"(?<![a-z])((?:ch(?:annel)?|math)[ _-]?[1-8])(?!\d)", re.IGNORECASE)
+_HEX_RUN = re.compile(r"([0-9a-f]+)", re.IGNORECASE | re.ASCII)
 _CLASS = re.compile(r"fix|ra?nd", re.IGNORECASE)
 
 
@@ -72,11 +74,44 @@ def _is_side_file(files: list[str]) -> bool:
 
 def in_order(files: list[str]) -> list[str]:
     """2 before 10, and "run.csv" before "run (2).csv", whatever the system and its language."""
-    return natsorted(sorted(files), key=lambda file: file.rpartition(".")[0], alg=ns.IGNORECASE)
+    return natsorted(sorted(files), key=_stems(files).__getitem__, alg=ns.IGNORECASE)
 
 
-def of_one_channel(where: Path, files: list[str], reading: Reading) -> tuple[list[str], Reading]:
-    """Where each channel has its own files, `--channel` chooses among those."""
+def _stems(files: list[str]) -> dict[str, str]:
+    """Each path without its suffix, and with its hexadecimal numbers written in decimal."""
+    series: dict[tuple[str, ...], dict[str, list[str]]] = {}
+    start = _common_start(files).rfind(os.sep) + 1
+    for file in files:
+        pieces = _HEX_RUN.split(file[start:].rpartition(".")[0])
+        series.setdefault(tuple(pieces[::2]), {})[file] = pieces
+    stems: dict[str, str] = {}
+    for names in series.values():
+        fields = map(_in_decimal, zip(*names.values(), strict=True))  # other pieces never vary
+        stems |= dict(zip(names, map("".join, zip(*fields, strict=True)), strict=True))
+    return {file: stems[file] for file in files}
+
+
+def _common_start(texts: Sequence[str]) -> str:
+    return os.path.commonprefix(texts)  # noqa: RUF071 (characters are meant)
+
+
+def _in_decimal(fields: Sequence[str]) -> Sequence[str]:
+    """The same part of each name. It is hexadecimal if it has one width, or counts a to f."""
+    word = _common_start(fields).rstrip("0123456789")  # as the "ace" of trace1f
+    numbers = [field[len(word) :].lower() for field in fields]
+    digits = set("".join(numbers))
+    if not (all(numbers) and digits & set("abcdef") and digits & set("0123456789")):
+        return fields
+    counts = set("abcdef") <= {n[-1] for n in numbers} and any(map(str.isdecimal, numbers))
+    if not (counts or len(set(map(len, numbers))) == 1):
+        return fields
+    return [f"{word}{int(number, 16)}" for number in numbers]
+
+
+def of_one_channel(
+    where: Path, files: list[str], reading: Reading
+) -> tuple[list[str], Reading, dict[str, Any]]:
+    """The chosen channel's files, how to read each, and the choice if their names made it."""
     channels: dict[str, list[str]] = {}
     for file in files:
         name = file.rpartition(os.sep)[2]
@@ -84,23 +119,27 @@ def of_one_channel(where: Path, files: list[str], reading: Reading) -> tuple[lis
         found = (lecroy and _LECROY_CHANNEL.search(name)) or _CHANNEL.search(name)
         channels.setdefault(found[1].upper() if found else "", []).append(file)
     remedy = ""
+    # LeCroy's text files name their channel nowhere else.
+    named = len(channels) == 1 and _LECROY_CHANNEL.search(Path(files[0]).name)
+    if named and channel_number(named[1]) == (channel_number(str(reading.channel)) or -1):
+        return files, replace(reading, channel=None), {"channel": named[1]}
     if len(channels.keys() - {""}) < 2:
         channels = _series(files) if where.is_dir() else {}
         remedy = f'. If they are one set, give the pattern "{where / "*"}"'
     if len(channels) < 2:
-        return files, reading
+        return files, reading, {}
     if "" in channels:
         channels["others"] = channels.pop("")
     names = sorted(channels)
-    return channels[names[reading.pick(where, names, remedy)]], replace(reading, channel=None)
+    name = names[reading.pick(where, names, remedy)]
+    return channels[name], replace(reading, channel=None), choice(name, names)
 
 
 def _series(files: list[str]) -> dict[str, list[str]]:
     """Names that share their numbers, as power_7 and em_7, are channels of the same runs."""
     series: dict[str, list[str]] = {}
     numbers: dict[str, set[str]] = {}
-    for file in files:
-        stem = file.rpartition(os.sep)[2].rpartition(".")[0]
+    for file, stem in _stems(files).items():
         short = re.search(r"(?<![a-z\d])C[1-8](?![a-z\d])", stem)  # as in run_C1_7
         rest = stem.replace(short[0], "") if short else stem
         name = short[0] if short else re.sub(r"\d+", "…", stem)

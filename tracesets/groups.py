@@ -47,11 +47,20 @@ def read_groups(
     where, values = read_column(traces, source)
     if values.ndim < 2 or (values.ndim == 2 and 1 in values.shape):
         values = values.reshape(-1)
-    if len(values) < (limit or traces.traces) or (not limit and len(values) > traces.traces):
+    if len(values) == traces.samples != traces.traces:
+        raise InputError(
+            f"{where} has {len(values):,} labels for {traces.traces:,} traces, but one for each "
+            "sample. If each column is a trace, add --layout columns; if not, labels or traces "
+            "are missing"
+        )
+    if len(values) != traces.traces:
+        cut = "delete the last labels"
+        if len(values) < traces.traces:
+            cut = f"keep those with 'ladderlab import --traces {len(values)}', without --groups"
         raise InputError(
             f"{where} has {len(values):,} labels for {traces.traces:,} traces. A heading that is "
-            "a number, or a missing row or file, shifts all later labels. Only if the first "
-            f"rows belong together, use --traces {min(len(values), traces.traces)}"
+            "a number, or a missing row or file, shifts all later labels: mend that first. "
+            f"Only if the first rows belong together, {cut}"
         )
     values = values[:limit]
     if values.dtype.kind in "SUO" and values.ndim == 1:

@@ -14,12 +14,14 @@ from numpy.typing import NDArray
 
 from ladderlab import InputError
 from ladderlab.tracesets.attributes import SCALE
+from ladderlab.tracesets.copies import Originals
 from ladderlab.tracesets.mixtures import fixed_class, joint_coverage
 from ladderlab.tracesets.outline import common_map
 from ladderlab.tracesets.traceset import Held, Seekable, TraceSet, Unreadable, reader, stored_labels
 
 # The relative difference that is rounding. A rate may come from a column of rounded times.
 _TOLERANCE = dict.fromkeys(SCALE, 1e-9) | {"sample_rate": 1e-3}
+_IN_COLUMNS = ". If each column of a matrix is a trace, add --layout columns"
 _MOST_KEPT = 256  # with more parts, each is opened again when it is read
 
 
@@ -29,12 +31,17 @@ def check_alike(one: TraceSet, other: TraceSet) -> None:
         raise InputError(
             f"unequal trace lengths: {one.path} has {one.samples:,} samples a trace, "
             f"{other.path} has {other.samples:,}"
+            + (_IN_COLUMNS if one.traces == other.traces > 1 else "")
         )
-    headers = (_provenance(t.attributes).get("header", {}) for t in (one, other))
-    if len(channels := {header.get("channel") for header in headers} - {None}) > 1:
+    said = [_provenance(traces.attributes) for traces in (one, other)]
+    channels = {each.get("header", {}).get("channel") for each in said} - {None}
+    if len(channels) < 2 and said[0].get("channel") in said[1].get("channels", ()):
+        channels = {each["channel"] for each in said}  # a position gave another in each
+    if len(channels) > 1:
         raise InputError(
             f"{one.path} and {other.path} hold different channels, "
-            f"{' and '.join(sorted(map(str, channels)))}: name the files of one"
+            f"{' and '.join(sorted(map(str, channels)))}: "
+            "name the files of one, or give --channel a name"
         )
     scaled = all("volts_per_code" in traces.attributes for traces in (one, other))
     remedy = ". To compare them in volts, add --volts" if scaled else ""
@@ -138,11 +145,11 @@ def _form(values: NDArray[Any]) -> tuple[tuple[int, ...], bool]:
 
 
 def joined(path: Path, count: int, part: Callable[[int], TraceSet]) -> TraceSet:
-    """`count` parts as one set, with the columns that all have. No samples are read."""
+    """`count` parts as one set, with the columns that all have. Copies are refused."""
     first = part(0)
     if count == 1:
         return first
-    fixed = fixed_class(first)
+    fixed, originals = fixed_class(first), Originals(part)
     kept, starts = [], array("q", [0])
     names, attributes, sample_map = list(first.columns), dict(first.attributes), first.sample_map
     held = {name: array("d") for name, read in first.columns.items() if isinstance(read, Held)}
@@ -150,6 +157,7 @@ def joined(path: Path, count: int, part: Callable[[int], TraceSet]) -> TraceSet:
     for index in range(count):
         other = part(index) if index else first
         check_alike(stating, other)
+        originals.add(index, other)
         if len(set(SCALE) & set(other.attributes)) > len(set(SCALE) & set(stating.attributes)):
             stating = other
         starts.append(starts[-1] + other.traces)
@@ -194,11 +202,9 @@ def common_attributes(fixed: TraceSet, random: TraceSet) -> dict[str, Any]:
     if fixed.path.samefile(random.path) if on_disk else fixed.path == random.path:
         raise InputError(f"{fixed.path} is given as both classes")
     check_alike(fixed, random)
-    count = min(fixed.traces, random.traces, 16)
-    ours, theirs = (next(iter(file.batches(count))) for file in (fixed, random))
-    ours, theirs = ours[: len(theirs)], theirs[: len(ours)]
-    if np.array_equal(ours, theirs) and (ours != ours[0]).any():
-        raise InputError(f"{fixed.path} and {random.path} start with the same traces")
+    originals = Originals((fixed, random).__getitem__)
+    originals.add(0, fixed)
+    originals.add(1, random)
     classes = []
     for file in (fixed, random):
         # Two mixtures of the classes look alike, however much each leaks.

@@ -1,16 +1,43 @@
 """What a user can say about a source that its files leave open."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ladderlab import InputError
 
 _MOST_LISTED = 16
+CHANNEL = re.compile(
+    r"(c|ch|chan|channel|kanal|canal|voie)[ _-]?(\d\d?|(?<=[ _-])[a-h]|(?<=ch)[a-h])\b",
+    re.IGNORECASE,
+)
+
+
+def channel_number(name: str) -> int | None:
+    """The instrument's number in a name such as CH3, C3, 3, Channel C (mV) or C."""
+    named = next(filter(None, map(CHANNEL.match, name.split("/"))), None)
+    found = named or re.fullmatch(r"()(\d\d?|[A-H])( .*)?", name)
+    if not found:
+        return None
+    return int(found[2]) if found[2].isdecimal() else "ABCDEFGH".index(found[2].upper()) + 1
+
+
+def choice(name: str, names: Sequence[str]) -> dict[str, Any]:
+    """What `provenance` records of a choice among channels."""
+    return {"channel": name, "channels": list(names[:_MOST_LISTED])}
+
+
+def channel_read(provenance: Mapping[str, Any] | None) -> str | None:
+    """The channel that traces came from, to show to the user."""
+    provenance = provenance or {}
+    name = provenance.get("channel") or provenance.get("header", {}).get("channel")
+    return None if name in (None, "unnamed") else str(name)
 
 
 @dataclass(frozen=True)
 class Reading:
-    channel: int | str | None = None  # a position from 1, or a name
+    channel: int | str | None = None  # the instrument's number, a name, or else a position from 1
     layout: str | None = None  # whether traces are the "rows" or "columns" of a table
     decimal: str | None = None  # the decimal mark in text: "." or ","
     volts: bool = False  # convert the codes, so that sources of different scales can meet
@@ -23,19 +50,23 @@ class Reading:
             raise InputError(f"--decimal takes . or , and not {self.decimal!r}")
 
     def pick(self, where: object, names: Sequence[str], remedy: str = "") -> int:
-        """The index of the chosen one among a source's channels."""
-        wanted = str(self.channel)
+        """The index of the chosen channel. A number is a position only if no name has one."""
         if self.channel is None and len(names) == 1:
             return 0
-        if wanted.isdecimal():
-            if len(wanted) < 10 and 1 <= int(wanted) <= len(names):
-                return int(wanted) - 1
-        elif self.channel is not None and names.count(wanted) == 1:
-            return names.index(wanted)
+        wanted, numbers = str(self.channel), [channel_number(name) for name in names]
+        numbered = len(set(names)) == len(names) and any(n is not None for n in numbers)
+        known: list[Sequence[object]] = [names, [re.split(r" ?[ (\[]", n)[0] for n in names]]
+        if wanted.isdecimal() and not numbered:
+            known = [[str(position + 1) for position in range(len(names))]]
+        matches = [[i for i, name in enumerate(each) if name == wanted] for each in known]
+        if numbered and (number := channel_number(wanted.upper())) is not None:
+            matches.append([i for i, each in enumerate(numbers) if each == number])
+        if self.channel is not None and (found := [each for each in matches if len(each) == 1]):
+            return found[0][0]
         listed = ", ".join(names[:_MOST_LISTED]) + (", …" if len(names) > _MOST_LISTED else "")
         lacks = "" if self.channel is None else f"no channel {wanted}, but "
-        choices = f"1 to {len(names)}" if len(names) > 1 else "1"
+        by = "the instrument's number" if numbered else "its position from 1"
         raise InputError(
             f"{where} has {lacks}{len(names):,} channel{'s' if len(names) > 1 else ''}: {listed}. "
-            f"Choose by position with --channel {choices}{remedy}"
+            f"Choose one with --channel, by its name or {by}{remedy}"
         )

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ladderlab import InputError
 from ladderlab.tracesets.limits import MAX_SAMPLES, MAX_TRACES, check_count, check_fits
+from ladderlab.tracesets.reading import channel_read
 from ladderlab.tracesets.samplemap import SampleMap
 
 BATCH_BYTES = 1 << 24
@@ -149,6 +150,8 @@ def describe(traces: TraceSet) -> dict[str, Any]:
         "columns": list(traces.columns),
         "simulated": traces.simulated,
     }
+    if channel := channel_read(traces.attributes.get("provenance")):
+        facts["channel"] = channel
     for name in stored_labels(traces)[:1]:
         labels = traces.columns[name]()
         if labels.dtype.kind in "biuf" and np.isin(labels, (0, 1)).all():

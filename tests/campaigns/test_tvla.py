@@ -36,13 +36,14 @@ def test_measured_p256(shared_data, expected, attempt):
     assert outcome.verdict == "leak"
 
 
-def test_measured_kmac_labelled_by_its_keys(shared_data, expected):
+def test_measured_kmac_labelled_by_its_keys(shared_data, expected, tmp_path):
     name = "traces/opentitan_kmac_fvsr/traces.npy"
     path = shared_data / name
     keys = str(path.with_name("keylist.npy"))
     with pytest.raises(InputError, match="50 labels for 51 traces"):
-        tvla(path, groups=keys)
-    outcome = tvla(path, groups=keys, traces=50)
+        tvla(path, groups=keys, traces=50)
+    import_traces([path], tmp_path / "first.ets", traces=50)
+    outcome = tvla(tmp_path / "first.ets", groups=keys)
     fixed, traces = np.array([c == "1" for c in expected[name]["is_fixed"]]), np.load(path)[:50]
     assert_as_expected(outcome, expected[name]["ttest"], traces[fixed], traces[~fixed])
     assert outcome.verdict != "leak"

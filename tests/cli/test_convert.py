@@ -1,6 +1,7 @@
 """Import and export. Each export is read back by its own ecosystem's library."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -48,6 +49,14 @@ def test_folders_of_csv_give_scipys_t_directly_and_after_import(done, cli):
     t = stats.ttest_ind(*(CODES[g == GROUPS].astype(float) for g in (0, 1)), equal_var=False)[0]
     for sources in ["b.ets"], ["fixed", "random", "--channel", 2]:
         assert done("tvla", *sources)["max_t"] == pytest.approx(np.abs(t).max())
+
+
+def test_the_chosen_channel_is_printed(done, cli):
+    np.savez("b.npz", CH1=CODES[::-1], CH3=CODES, CH4=CODES // 2, group=GROUPS)
+    for command in "info", "tvla", "import --out c.ets", "export --out c.npz":
+        out = cli(*command.split(), "b.npz", "--channel", 3).out
+        assert re.search(r"^\s*channel:? +CH3$", out, re.IGNORECASE | re.MULTILINE), out
+    assert np.array_equal(samples("c.ets"), CODES)
 
 
 def test_one_sample_over_range_cannot_pass(done):

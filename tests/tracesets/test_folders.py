@@ -1,5 +1,6 @@
 """Many files as one set, and their labels."""
 
+import os
 import pickle
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from ladderlab import InputError
-from ladderlab.tracesets import join
+from ladderlab.tracesets import folders, join
 from ladderlab.tracesets.files import Stored, open_traces
 from ladderlab.tracesets.groups import read_groups
 from ladderlab.tracesets.reading import Reading
@@ -53,7 +54,7 @@ def test_channels_in_files_of_their_own_are_never_mixed(folder, write, read):
         write.trc(folder / f"C3Trace{index}.trc", -codes, channel=3)
     with pytest.raises(InputError, match="2 channels: C1, C3"):
         read(folder)
-    assert np.array_equal(read(folder, channel=2)[1], -CODES)
+    assert np.array_equal(read(folder, channel=3)[1], -CODES)
     write.trc(folder / "C1Trace5.trc", CODES[5], channel=3)
     with pytest.raises(InputError, match="different channels, C1 and C3"):
         read(folder, channel=1)
@@ -181,6 +182,16 @@ def test_labels_that_may_be_shifted_are_refused(folder, text, message):
         read_groups(open_traces(folder), str(folder / "labels.csv"))
 
 
+def test_a_lost_file_and_a_lost_label_do_not_cancel(folder):
+    (folder / "C1Trace3.trc").unlink()
+    labels = folder / "labels.csv"
+    labels.write_text("trace,group\n" + lines("{i},{n}", set(range(12)) - {8}), newline="")
+    with pytest.raises(InputError, match=r"after C1Trace2, .* different gaps"):
+        read_groups(open_traces(folder), str(labels))
+    labels.write_text("trace,group\n" + lines("{i},{n}", set(range(12)) - {3}), newline="")
+    assert read_groups(open_traces(folder), str(labels)).tolist() == LABELS[:3] + LABELS[4:]
+
+
 def test_labels_are_matched_by_a_tables_own_column_of_files(tmp_path):
     rows = [f"t{i}.trc,{','.join(map(str, codes))}\n" for i, codes in enumerate(CODES)]
     (tmp_path / "a.csv").write_text(f"file,{','.join('s' * 20)}\n{''.join(rows)}")
@@ -213,3 +224,33 @@ def test_series_can_be_one_set(tmp_path, read, names, source):
         for run in range(3):
             np.save(tmp_path / f"{name}_{run}.npy", np.ones((2, 5)))
     assert read(tmp_path / source)[0].traces == 12
+
+
+@pytest.mark.parametrize(
+    "name", ["t{:04x}", "{:02X}", "trace{:x}", "run_0x{:03x}_em", "face{}", "cap_{}a", "{:x}"]
+)
+@pytest.mark.parametrize("numbers", [range(20), range(150, 250)])
+def test_numbers_in_names_keep_their_order(name, numbers):
+    files = [f"caps{os.sep}{name.format(number)}.npy" for number in numbers]
+    assert folders.in_order(files[::-1]) == files
+
+
+@pytest.mark.parametrize("names", ["a1 a2 a10 b1 b2 b10", "1 1a 1b 2 10 11", "ant1 bat1 cat1"])
+def test_letters_in_names_are_not_all_hexadecimal(names):
+    files = [f"{name}.npy" for name in names.split()]
+    assert folders.in_order(files[::-1]) == files
+
+
+def test_series_numbered_in_hexadecimal_are_channels(tmp_path, read):
+    for index, codes in enumerate(CODES):
+        np.save(tmp_path / f"em_{index + 8:02x}.npy", codes)
+        np.save(tmp_path / f"power_{index + 8:02x}.npy", -codes)
+    assert np.array_equal(read(tmp_path, channel=2)[1], -CODES)
+
+
+def test_a_position_cannot_mean_another_channel_in_each_file(tmp_path, read):
+    np.savez(tmp_path / "0.npz", power=CODES[:6], em=-CODES[:6])
+    np.savez(tmp_path / "1.npz", em=-CODES[6:], power=CODES[6:])
+    with pytest.raises(InputError, match="different channels, em and power"):
+        read(tmp_path, channel=1)
+    assert np.array_equal(read(tmp_path, channel="power")[1], CODES)

@@ -72,21 +72,22 @@ def exercise(path, reading):
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("runs", [120, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_mutated_files(seeds, name, runs):
-    path, rng = seeds / name, Random(name)
+    path, rng, channel = seeds / name, Random(name), 2 if name == "a.isf" else 1
     sound, text = path.read_bytes(), path.suffix in (".csv", ".txt", ".isf", ".cwp")
-    exercise(path, Reading(1))
+    exercise(path, Reading(channel))
     for _ in range(runs):
         path.write_bytes(mutated(sound, rng, TOKENS if text else WORDS))
         with suppress(InputError):
-            exercise(path, Reading(1, rng.choice([None, None, "rows", "columns"])))
+            exercise(path, Reading(channel, rng.choice([None, None, "rows", "columns"])))
     path.write_bytes(sound)
 
 
 @pytest.mark.parametrize("name", ["a.trc", "a.isf", "a.bin", "a.wfm", "a.trs", "a.zip", "a.csv"])
 def test_a_file_cut_anywhere_never_gives_other_samples(seeds, read, name):
-    whole, data = read(seeds / name, channel=1)[1], (seeds / name).read_bytes()
+    channel = 2 if name == "a.isf" else 1
+    whole, data = read(seeds / name, channel=channel)[1], (seeds / name).read_bytes()
     path = seeds / f"cut-{name}"
     for size in range(len(data) - 1, len(data) // 3, -1 - len(data) // 300):
         path.write_bytes(data[:size])
         with suppress(InputError):
-            assert np.array_equal(read(path, channel=1)[1], whole)
+            assert np.array_equal(read(path, channel=channel)[1], whole)

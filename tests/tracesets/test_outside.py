@@ -43,6 +43,8 @@ def test_every_file_gives_its_values(shared_data, expected, read, tmp_path):
             with pytest.raises(InputError, match=f"has {len(channels(facts))} channels: CH ?1"):
                 read(source)
         for channel, want in enumerate(channels(facts), 1):
+            if len(channels(facts)) == 1:  # it need not be the instrument's first
+                channel = None
             out, limit = (
                 tmp_path / f"{number}-{channel}.ets",
                 50 if "rows_in_file" in facts else None,
@@ -103,7 +105,8 @@ def test_a_folder_of_arrays_is_labelled_by_its_keys(shared_data, expected, tmp_p
     folder, out = shared_data / "traces/opentitan_kmac_fvsr", tmp_path / "a.ets"
     with pytest.raises(InputError, match="50 labels for 51 traces"):
         import_traces([folder], out, groups="keylist")
-    assert import_traces([folder], out, groups="keylist", traces=50)["fixed_traces"] == 36
+    import_traces([folder], first := tmp_path / "first.ets", traces=50)
+    assert import_traces([first], out, groups="keylist")["fixed_traces"] == 36
     want = expected["traces/opentitan_kmac_fvsr/traces.npy"]["ttest"]["max_abs_t"]
     assert tvla(out).summary["max_t"] == pytest.approx(want, rel=1e-9)
 

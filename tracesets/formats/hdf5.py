@@ -18,7 +18,7 @@ from ladderlab.tracesets.arrays import from_array, from_arrays
 from ladderlab.tracesets.attributes import SCALE
 from ladderlab.tracesets.formats.records import Records, every, scaling
 from ladderlab.tracesets.limits import MAX_ARRAYS, check_count, check_fits
-from ladderlab.tracesets.reading import Reading
+from ladderlab.tracesets.reading import Reading, choice
 from ladderlab.tracesets.traceset import TraceSet
 
 
@@ -157,6 +157,9 @@ def read_foreign(path: Path, file: Any, reading: Reading) -> TraceSet:
         chosen = f"{sets[reading.pick(path, sets)]}/traces"
         _check_lengths(path, found[chosen])
         traces = from_array(path, "hdf5", arrays[chosen], reading.layout)
+        if len(sets) > 1:
+            chose = choice(chosen.removesuffix("/traces"), sets)
+            traces = replace(traces, attributes={**traces.attributes, "provenance": chose})
     else:
         _check_lengths(path, found.get("traces"))
         arrays = {name: array for name, array in arrays.items() if not name.startswith("metadata/")}
@@ -168,7 +171,8 @@ def read_foreign(path: Path, file: Any, reading: Reading) -> TraceSet:
         columns = {k: v for k, v in columns.items() if k in traces.columns or k not in arrays}
     items = (*file.attrs.items(), *dataset.parent.attrs.items(), *dataset.attrs.items())
     header = {str(key): plain(value) for key, value in items if np.size(value) <= 256}
-    attributes = {**traces.attributes, **({"provenance": {"header": header}} if header else {})}
+    provenance = traces.attributes.get("provenance", {}) | ({"header": header} if header else {})
+    attributes = {**traces.attributes, **({"provenance": provenance} if provenance else {})}
     return replace(traces, columns=columns, attributes=attributes | _scale(path, header, dataset))
 
 

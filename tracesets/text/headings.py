@@ -4,22 +4,20 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from itertools import chain, pairwise
+from itertools import pairwise
 
 import numpy as np
 
 from ladderlab import InputError
-from ladderlab.tracesets.arrays import TIME_NAME, is_axis, is_even
+from ladderlab.tracesets.arrays import SIDE_NAME, TIME_NAME, is_axis
+from ladderlab.tracesets.reading import CHANNEL
 from ladderlab.tracesets.text.tables import Table, is_number
 from ladderlab.tracesets.traceset import LABEL_NAME
 
 MOST_CHANNELS = 8  # a table with more columns and no time has a trace in each row
-CHANNEL = re.compile(r"(c|ch|chan|channel|kanal|canal|voie) ?(\d|[a-h])\b", re.IGNORECASE)
 TIME = re.compile(rf"(?:{TIME_NAME})(?![^\W_])(?!_?\d)", re.IGNORECASE)
 
 _INDEX = re.compile(r"(x|n|index|sample|sequence)\b", re.IGNORECASE)
-_MOST_INPUT_BYTES = 64  # the longest key or plaintext that is spread over columns
 # U+FFFD marks a byte that was not UTF-8. It is taken for µ, the usual prefix outside ASCII.
 _PREFIXES = {
     **dict.fromkeys(("m", "milli", "м"), 1e-3),
@@ -104,54 +102,33 @@ def setting(settings: dict[str, str], *keys: str) -> float | None:
 
 
 def find_axes(table: Table, titles: Sequence[str]) -> list[int]:
-    """The columns that count the rows or give their times. The likeliest time comes first."""
+    """The columns that give the rows' times or count them. The time comes first.
+
+    A title says which they are. Without one, only a column before the samples can be either.
+    """
     narrow = len(table.numeric) <= 2 * MOST_CHANNELS
-    named = [
+    axes = [
         column
         for column in table.numeric
         if TIME.match(titles[column]) or (narrow and _IN_SECONDS.fullmatch(titles[column]))
     ]
-    rest = [column for column in table.numeric if column not in named]
-    rest = rest if narrow else rest[:2]
-    rest = [i for i in rest if not (CHANNEL.match(titles[i]) or is_label(titles[i]))]
-    rising: list[int] = []
-    left = len(table.numeric) - len(named)
-    for column in rest:
-        values = table.probed(column)
-        clock = bool((values != np.floor(values)).any())
-        indexed = not clock and column == table.numeric[0]
-        if (indexed or not (named or rising) or (clock and not named)) and _is_axis_column(
-            table, column, titles[column]
-        ):
-            if left > 1 or (len(table.numeric) == 1 and values[0] <= 0):
-                rising.insert(0, column)
-                left -= 1
-            if clock:
-                break
-    axes = named + rising
+    rest = [i for i in table.numeric if i not in axes and not is_named(titles[i])]
+    timed, left = bool(axes), [i for i in table.numeric if i not in axes]
+    if len(table.numeric) > 1 and table.numeric[0] in rest:
+        steps = np.diff(table.probed(left[0]))
+        counts = len(steps) > 2 and (steps == 1).all()
+        if counts or (_INDEX.match(titles[left[0]]) and len(steps) and np.median(steps) == 1):
+            axes.append(left.pop(0))
+    if not timed and len(left) > 1 and left[0] in rest and is_axis(table.probed(left[0])):
+        axes.insert(0, left[0])
     if axes and narrow and len(set(times := table.probed(axes[0]))) > 3:  # times may repeat
         axes += [i for i in rest if i not in axes and np.array_equal(table.probed(i), times)]
     return axes
 
 
-def _is_axis_column(table: Table, column: int, title: str) -> bool:
-    """Whether a column rises or falls like a time or an index. A short one needs a title."""
-    values = table.probed(column)
-    counted = _INDEX.match(title) and np.array_equal(values, np.arange(len(values)))
-    if counted or is_even(values) or is_even(-values):
-        return True
-    # A slow signal may rise in all of the first rows, and a rounded time may stand still in them.
-    steady = np.array_equal(values, np.sort(values)) and column == table.numeric[0]
-    if len(values) < 16 or not (steady or is_axis(values) or is_axis(-values)):
-        return False
-    rises = falls = 0
-    with suppress(InputError):  # a bad cell is refused later, if its column is read
-        for piece in chain([values], table.column(column)):
-            rises += int(np.count_nonzero(piece[1:] > piece[:-1]))
-            falls += int(np.count_nonzero(piece[1:] < piece[:-1]))
-            if rises + falls > 1 << 16:
-                break
-    return max(rises, falls) >= max(4, 10 * min(rises, falls))
+def is_named(title: str) -> bool:
+    """Whether the title is that of a channel or of labels."""
+    return bool(CHANNEL.match(title)) or is_label(title)
 
 
 def channels_in_rows(
@@ -162,14 +139,9 @@ def channels_in_rows(
     for i in columns:
         families[re.sub(r"[-+]?[\d.,]+(e[-+]?\d+)?", "…", titles[i], flags=re.I)].append(i)
     largest = max(families, key=lambda name: len(families[name]))
-
-    def is_input(family: list[int]) -> bool:
-        return len(family) <= _MOST_INPUT_BYTES and all(
-            np.isin(table.probed(i), range(256)).all() for i in family
-        )
-
     several = {name: family for name, family in families.items() if len(family) > 1}
-    if len(several) > 1 and (found := {k: v for k, v in several.items() if not is_input(v)}):
+    found = {k: v for k, v in several.items() if not SIDE_NAME.fullmatch(k.strip("…_ []"))}
+    if len(several) > 1 and found:
         return found
     return {
         "traces": families[largest] if 2 * len(families[largest]) > len(columns) else [*columns]

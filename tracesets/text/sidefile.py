@@ -68,8 +68,9 @@ def read_side_text(path: Path, traces: TraceSet) -> NDArray[Any]:
             wanted = "label, 0 (fixed) or 1 (random)" if kind is _LABEL else "hexadecimal input"
             raise InputError(f"line {number:,} of {path} has no {wanted}: {text!r:.80}")
     others = {i: [row[i] for row in rows] for i in range(width) if i != column}
-    order = _by_name(path, others, traces) or _by_number(path, others, titles) or range(len(rows))
-    cells = [rows[index][column] for index in order]
+    files = _file_stems(traces) if others else []
+    order = _by_name(path, others, files, traces) or _by_number(path, others, titles, files)
+    cells = [rows[index][column] for index in order or range(len(rows))]
     values = np.array([_label(cell) for cell in cells]) if kind is _LABEL else hex_rows(cells)
     if values is None:
         raise InputError(f"{path} holds inputs of unequal lengths")
@@ -85,13 +86,16 @@ def _label(cell: str) -> int:
     return int(cell[0]) if cell[0] in "01" else WORDS[cell.casefold()]
 
 
-def _by_name(path: Path, others: Mapping[int, list[str]], traces: TraceSet) -> list[int] | None:
+def _file_stems(traces: TraceSet) -> list[str]:
+    held = traces.columns["file"]() if "file" in traces.columns else np.empty(0)
+    named = held.ndim == 1 and held.dtype.kind in "SU"
+    return [PureWindowsPath(os.fsdecode(name)).stem for name in held.tolist()] if named else []
+
+
+def _by_name(
+    path: Path, others: Mapping[int, list[str]], files: list[str], traces: TraceSet
+) -> list[int] | None:
     """Each trace's row, if a column holds the names of the traces' files."""
-    if not others or "file" not in traces.columns:
-        return None
-    if (held := traces.columns["file"]()).ndim != 1 or held.dtype.kind not in "SU":
-        return None
-    files = [PureWindowsPath(os.fsdecode(name)).stem for name in held.tolist()]
     for cells in others.values():
         for names in cells, [PureWindowsPath(cell).stem for cell in cells]:
             if not any(cell.isdecimal() for cell in cells) and set(names) & set(files):
@@ -104,7 +108,9 @@ def _by_name(path: Path, others: Mapping[int, list[str]], traces: TraceSet) -> l
     return None
 
 
-def _by_number(path: Path, others: Mapping[int, list[str]], titles: list[str]) -> list[int] | None:
+def _by_number(
+    path: Path, others: Mapping[int, list[str]], titles: list[str], files: list[str]
+) -> list[int] | None:
     """Each trace's row, if a column's title says that it holds trace numbers.
 
     Any other column that counts out of order is refused. The table may have been sorted after the
@@ -119,6 +125,7 @@ def _by_number(path: Path, others: Mapping[int, list[str]], titles: list[str]) -
         order = sorted(range(len(cells)), key=numbers.__getitem__)
         title = "".join(titles[column : column + 1])
         if _TRACE_NUMBER.fullmatch(title) and all(map(str.isdecimal, cells)):
+            _check_gaps(path, sorted(numbers), files)
             return order
         # A count may have gaps, where traces were dropped.
         if max(numbers) - min(numbers) < 2 * len(cells) and numbers != sorted(numbers):
@@ -129,3 +136,17 @@ def _by_number(path: Path, others: Mapping[int, list[str]], titles: list[str]) -
             "traces' order, remove that column; if it gives that order, sort them by it"
         )
     return None
+
+
+def _check_gaps(path: Path, numbers: list[int], files: list[str]) -> None:
+    """A lost file and a lost label leave equal counts, and shift all labels between them."""
+    theirs = [int(match[1]) for match in map(_LAST_NUMBER.search, files) if match]
+    if not len(numbers) == len(theirs) == len(files) > 1:
+        return
+    steps = np.diff(theirs)
+    gapped = steps.min() == 1 < steps.max() and theirs[-1] - theirs[0] < 2 * len(files)
+    if gapped and len(odd := np.flatnonzero(steps != np.diff(numbers))):
+        raise InputError(
+            f"after {files[odd[0]]}, the files and the trace numbers in {path} have different "
+            "gaps: keep only the traces that have both a file and a label"
+        )

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import compress, repeat
+from itertools import chain, compress, repeat
 from pathlib import Path
 
 import numpy as np
@@ -114,11 +114,17 @@ class Table:
     numeric: tuple[int, ...]  # the columns that hold numbers
     cells: int  # how many a row has
     filled: int  # the same, not counting empty cells at the row's end
+    size: int  # the file's bytes when it was opened
 
     def rows(self) -> Iterator[Lines]:
-        for block in blocks(self.path):
+        for block in chain(blocks(self.path), [Lines([], [])]):
+            if self.path.stat().st_size != self.size:
+                raise self.changed()
             if (first := bisect_left(block.numbers, self.first_line)) < len(block):
                 yield block[first:] if first else block
+
+    def changed(self) -> InputError:
+        return InputError(f"{self.path} changed while it was being read: wait until it is whole")
 
     def split(self, line: Line) -> list[str]:
         cells = split(line[1], self.delimiter)
@@ -190,7 +196,7 @@ class Table:
 
 def read_table(path: Path, decimal: str | None) -> Table:
     """Find the delimiter, the decimal mark and the header's end from the first lines."""
-    lines = _probe(path)
+    size, lines = path.stat().st_size, _probe(path)
     body = [line for line in lines if not is_comment(line[1])]
     delimiter = _delimiter(path, [text for _, text in body], decimal)
     rows = [(number, split(text, delimiter)) for number, text in body]
@@ -213,7 +219,7 @@ def read_table(path: Path, decimal: str | None) -> Table:
     if delimiter == "," and mark == "." and decimal is None:
         _check_not_split(path, header, probe, any("." in text for text in texts))
     return Table(
-        path, delimiter, mark, thousands, header, first_line, probe, numeric, cells, filled
+        path, delimiter, mark, thousands, header, first_line, probe, numeric, cells, filled, size
     )
 
 
@@ -257,9 +263,7 @@ def _delimiter(path: Path, texts: Sequence[str], decimal: str | None) -> str:
         return ";" if decimal == "," else ","
     pairs = [text.strip().partition(",") for text in texts if is_number(text.strip())]
     above = [text for text in texts if not re.match(r"\s*[-+]?\d", text)]
-    wholes = np.array([float(whole) for whole, _, _ in pairs if re.fullmatch(r"[-+]?\d+", whole)])
-    counted = len(wholes) >= 4 and np.diff(wholes).min() > 0 and is_axis(wholes)
-    if counted or (above and len(split(above[-1], ",")) > 1):
+    if above and len(split(above[-1], ",")) > 1:
         return ","
     if above or any(not c or w == "-0" or re.match(r"0\d|.*[eE]", f) for w, c, f in pairs):
         return ";"

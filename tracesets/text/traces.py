@@ -12,18 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
-from ladderlab.tracesets.arrays import looks_turned
 from ladderlab.tracesets.disk import check_room, open_text
 from ladderlab.tracesets.formats.records import gather, scaling
-from ladderlab.tracesets.reading import Reading
+from ladderlab.tracesets.layout import check_lone
+from ladderlab.tracesets.reading import CHANNEL, Reading, choice
 from ladderlab.tracesets.text.headings import (
-    CHANNEL,
     MOST_CHANNELS,
     TIME,
     channels_in_rows,
     column_titles,
     find_axes,
     is_label,
+    is_named,
     read_settings,
     sample_factor,
     setting,
@@ -81,7 +81,13 @@ def _is_ended(path: Path) -> bool:
 def read_text(path: Path, reading: Reading) -> TraceSet:
     table = read_table(path, reading.decimal)
     titles = column_titles(table)
-    axes, layout = find_axes(table, titles), reading.layout
+    names = [title or f"column {i + 1}" for i, title in enumerate(titles)]
+    labelled, layout = any(map(is_label, titles)), reading.layout
+    axes = [i for i in find_axes(table, titles) if names[i] != reading.channel]
+    if labelled and all(i in axes or is_label(titles[i]) for i in table.numeric):
+        axes = [
+            i for i in axes if not unit_factor(titles[i]) and not TIME.match(titles[i])
+        ]  # timings
     # A column may be empty in some rows, but holds a channel if it has a value in any.
     after = [i for i in range(table.numeric[0], table.cells) if i not in axes]
     sure = set(table.numeric)
@@ -95,26 +101,39 @@ def read_text(path: Path, reading: Reading) -> TraceSet:
             f"{path} has a time or an index, but no column of samples: line "
             f"{table.probe[0][0]} is {table.delimiter.join(table.probe[0][1])!r:.80}"
         )
-    labelled = any(map(is_label, titles)) and len(columns) > 2
     channelled = axes or len(columns) == 1 or all(CHANNEL.match(titles[i]) for i in columns)
     wide = layout is None and len(columns) > MOST_CHANNELS
     if wide and len(axes) == 1 and reading.channel is None and not TIME.match(titles[axes[0]]):
-        channelled = not _numbers_traces(table, axes[0], columns)
+        channelled = not (np.diff(table.probed(axes[0])) == 1).all()  # pandas numbers the traces
     if layout == "rows" or (layout is None and labelled) or (wide and not channelled):
-        return _by_rows(table, titles, columns, reading, guessed=not (layout or labelled))
-    if layout is None:
-        names = [titles[i] or f"column {i + 1}" for i in columns]
-        remedy = ". If each column is a trace, add --layout columns; if each row is, --layout rows"
-        columns = [columns[reading.pick(path, names, remedy)]]
-    else:
+        traces = _by_rows(table, titles, columns, reading)
+        if not (layout or labelled):
+            check_lone(traces)
+        return traces
+    timed = any(TIME.match(titles[i]) for i in axes)
+    if layout is not None:
         reading.pick(path, ["traces"])
-    return _by_columns(table, titles, axes, columns)
+        if not timed:
+            _check_no_time(table, columns[0], titles[columns[0]], 'title it "CH1"')
+        return _by_columns(table, titles, axes, columns, {})
+    channels = [names[i] for i in columns]
+    remedy = ". If each column is a trace, add --layout columns; if each row is, --layout rows"
+    column = columns[reading.pick(path, channels, remedy)]
+    if not timed and names[column] != reading.channel:
+        _check_no_time(table, column, titles[column], f'add --channel "{names[column]}"')
+    chosen = choice(names[column], channels) if len(channels) > 1 else {}
+    return _by_columns(table, titles, axes, [column], chosen)
 
 
-def _numbers_traces(table: Table, axis: int, columns: Sequence[int]) -> bool:
-    """Whether an index column, such as pandas writes, counts traces and not samples."""
-    counting = bool((np.diff(table.probed(axis)) == 1).all())
-    return counting and looks_turned(table.values(next(table.rows()), columns[:256]).T)
+def _check_no_time(table: Table, column: int, title: str, remedy: str) -> None:
+    """A coarsely rounded time and a slow signal look alike, so the user must say which it is."""
+    steps = np.diff(table.probed(column))
+    moves = len(steps) >= 15 and np.count_nonzero(steps) > 1
+    if moves and (steps.min() >= 0 or steps.max() <= 0) and not is_named(title):
+        raise InputError(
+            f"column {column + 1} of {table.path} runs like a time. If it is one, title it "
+            f'"Time" or choose another column; if it is a signal, {remedy}'
+        )
 
 
 @dataclass(frozen=True)
@@ -139,7 +158,7 @@ class _Columns:
             row, last = row + len(lines), values[-1, -1]
             yield values[:, : len(self.columns)] * self.factors
         if row != self.rows:
-            raise InputError(f"{self.table.path} changed while it was being read")
+            raise self.table.changed()
 
     def _check_steps(self, steps: NDArray[np.float64], row: int, lines: Lines) -> None:
         """Refuse a jump in time that rounding cannot explain: it would shift all later samples."""
@@ -156,7 +175,8 @@ class _Columns:
             number = lines.numbers[int(odd.argmax())]
             raise InputError(
                 f"the time in {self.table.path} jumps at line {number:,}: "
-                "rows are missing, repeated or out of order, or another trace starts there"
+                "rows are missing, repeated or out of order, or another trace starts there. "
+                'If that column is a signal, give --channel its title, or "column N"'
             )
 
     def _resolution(self, lines: Lines) -> float:
@@ -189,7 +209,11 @@ class _Columns:
 
 
 def _by_columns(
-    table: Table, titles: Sequence[str], axes: Sequence[int], columns: Sequence[int]
+    table: Table,
+    titles: Sequence[str],
+    axes: Sequence[int],
+    columns: Sequence[int],
+    chosen: dict[str, Any],
 ) -> TraceSet:
     path, settings = table.path, read_settings(table)
     length = int(setting(settings, "segmentsize", "record length") or 0)
@@ -216,20 +240,23 @@ def _by_columns(
     header = {"settings": settings} | ({"column": titles[columns[0]]} if len(columns) == 1 else {})
     if named := len(columns) == 1 and CHANNEL.match(titles[columns[0]]):
         header["channel"] = named[2].upper()
-    attributes["provenance"] = {"header": header}
+        chosen = chosen | {"channel": named[0]}
+    attributes["provenance"] = {"header": header, **chosen}
     traces = _Columns(table, columns, factors, axis, samples, rows)
     held = {} if start is None or segments > 1 else {"start_time": Held.of(start, count)}
     return TraceSet(path, "text", count, samples, _FLOAT, traces.read, held, attributes)
 
 
 def _by_rows(
-    table: Table, titles: Sequence[str], columns: Sequence[int], reading: Reading, guessed: bool
+    table: Table, titles: Sequence[str], columns: Sequence[int], reading: Reading
 ) -> TraceSet:
     """One trace in each row. Columns that belong to no channel become the set's metadata."""
     if not (columns := [i for i in columns if not is_label(titles[i])]):
         raise InputError(f"{table.path} holds labels, but no samples")
     channels = channels_in_rows(table, titles, columns)
-    columns = list(channels.values())[reading.pick(table.path, list(channels))]
+    chosen = list(channels)[reading.pick(table.path, list(channels))]
+    columns = channels[chosen]
+    attributes = {"provenance": choice(chosen, list(channels))} if len(channels) > 1 else {}
     sampled = {i for channel in channels.values() for i in channel}
     for end in 0, -1:  # an untitled first or last column of 0 and 1 holds labels
         if len(columns) > 2 and len(table.probe) >= 4 and not titles[columns[end]]:
@@ -238,11 +265,6 @@ def _by_rows(
                 outer = set(np.unique(np.concatenate(list(table.column(columns[end])))))
             if outer == {0, 1} and not inner <= outer:
                 sampled.remove(columns.pop(end))
-    if guessed and looks_turned(table.values(next(table.rows()), columns[:256])):
-        raise InputError(
-            f"the columns of {table.path} look like its traces. "
-            "Say which they are with --layout columns or --layout rows"
-        )
     rows = _survey(table, -1)[0]
     check_matrix(table.path, (rows, len(columns)), _FLOAT)
     factor = sample_factor(table, titles[columns[0]]) or 1.0
@@ -254,14 +276,14 @@ def _by_rows(
                 yield table.values(lines[first : first + most], columns) * factor
             if held.stop >= rows:
                 return
-        raise InputError(f"{table.path} changed while it was being read")
+        raise table.changed()
 
     others = {}
     for i in sorted(set(range(table.filled)) - sampled):
         name = titles[i] or f"column{i + 1}"
         others["group" if is_label(name) and "group" not in others else name] = i
     described = {name: partial(_column, table, i) for name, i in others.items()}
-    return TraceSet(table.path, "text", rows, len(columns), _FLOAT, read, described)
+    return TraceSet(table.path, "text", rows, len(columns), _FLOAT, read, described, attributes)
 
 
 def _column(table: Table, column: int) -> NDArray[Any]:

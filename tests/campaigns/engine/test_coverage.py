@@ -116,7 +116,7 @@ def test_joined_runs_of_a_blind_test_stay_blind(tmp_path, fake):
     joined = tvla(tmp_path / "both.ets")
     assert (joined.verdict, joined.summary["coverage"]["steps"]) == ("inconclusive", [0, 1])
     assert "test later steps" in joined.summary["causes"][0]
-    other = load("null", test="secret", traces=300, steps=[1, 2], variants=RPC)
+    other = load("null", test="secret", traces=300, steps=[1, 2], variants=RPC, seed=3)
     run(other, tmp_path / "3", keep=True, connect=fake())
     import_traces([tmp_path / "3" / "a.ets", files[0]], tmp_path / "mixed.ets")
     assert tvla(tmp_path / "mixed.ets").verdict == "inconclusive"
@@ -172,12 +172,26 @@ def test_runs_join_into_one_test_only_with_the_same_fixed_inputs(tmp_path, fake,
     assert all("their leaks can cancel" in cause for cause in joined.summary["causes"])
 
 
-def test_variants_of_one_name_are_still_told_apart(tmp_path, fake):
-    for name, countermeasures in ("1", ["rpc"]), ("2", ["rpc", "masked-swap"]):
-        campaign = load(
-            "null", test="point", traces=100, variants={"a": {"countermeasures": countermeasures}}
-        )
+@pytest.mark.parametrize("test", ["point", "attack"])
+def test_runs_of_one_seed_are_no_more_evidence_than_one(tmp_path, fake, test):
+    files = []
+    for name, traces in ("a", 100), ("b", 60):  # the name gives each its own noise
+        keys = {"test": test, "traces": traces, "fixed_secret": name * 64}
+        campaign = load("null", variants={name: RPC["a"]}, **keys)
         run(campaign, tmp_path / name, keep=True, connect=fake())
+        files.append(tmp_path / name / f"{name}.ets")
+    with pytest.raises(InputError, match=r"runs of one seed.*--set seed="):
+        import_traces(files, tmp_path / "both.ets")
+    with pytest.raises(InputError, match="runs of one seed"):
+        tvla(*files)
+
+
+def test_variants_of_one_name_are_still_told_apart(tmp_path, fake):
+    keys = {"test": "point", "fixed_secret": "5a" * 32, "fixed_point": "09" + "00" * 31}
+    for seed, countermeasures in (1, ["rpc"]), (2, ["rpc", "masked-swap"]):
+        variants = {"a": {"countermeasures": countermeasures}}
+        campaign = load("null", traces=100, seed=seed, variants=variants, **keys)
+        run(campaign, tmp_path / str(seed), keep=True, connect=fake())
     assert "their leaks can cancel" in tvla(tmp_path / "*" / "a.ets").summary["causes"][0]
 
 

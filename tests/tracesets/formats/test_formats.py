@@ -82,9 +82,9 @@ def test_keysight_segments_and_channels(tmp_path, write, read, version):
     path = write.keysight(tmp_path / "a.bin", {"2": -volts, "4": volts}, version)
     with pytest.raises(InputError, match="2 channels: 2, 4"):
         read(path)
-    with pytest.raises(InputError, match="no channel 4"):
-        read(path, channel=4)
-    traces, samples = read(path, channel=2)
+    with pytest.raises(InputError, match="no channel 1"):
+        read(path, channel=1)
+    traces, samples = read(path, channel=4)
     assert np.array_equal(samples, volts, equal_nan=True)
     assert (scale(traces), traces.columns["trigger_time"]()[4]) == ((2e6, 1, 0), 0.5)
 
@@ -251,7 +251,7 @@ def test_times_in_an_array_are_not_samples(tmp_path, read, turned):
     table, way = np.vstack([np.arange(30) * 1e-6, CODES]), "columns" if turned else "rows"
     for name, values in ("one.npy", table[:2]), ("many.npy", table):
         np.save(tmp_path / name, values.T.copy() if turned else values)
-    assert np.array_equal(read(tmp_path / "one.npy")[1], CODES[:1])
+    assert np.array_equal(read(tmp_path / "one.npy", layout=way)[1], CODES[:1])
     with pytest.raises(InputError, match=f"rises like a time.*--layout {way}"):
         read(tmp_path / "many.npy")
     assert np.array_equal(read(tmp_path / "many.npy", layout=way)[1], CODES)

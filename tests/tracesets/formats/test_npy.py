@@ -93,7 +93,7 @@ def saved(path, **arrays):
 
 
 @pytest.mark.parametrize("file", ["a.npz", "a.mat"])
-@pytest.mark.parametrize("name", ["Time", "time_s", "x"])
+@pytest.mark.parametrize("name", ["Time", "time_s"])
 def test_a_vector_of_times_is_no_channel(tmp_path, read, file, name):
     traces, samples = read(saved(tmp_path / file, **{name: TIMES}, y=VOLTS), channel=1)
     assert np.array_equal(samples[0], VOLTS)
@@ -106,7 +106,21 @@ def test_a_vector_of_times_is_no_channel(tmp_path, read, file, name):
 @pytest.mark.parametrize("pair", [(TIMES, VOLTS), (np.arange(40), (VOLTS * 50).astype(int))])
 def test_a_time_stacked_on_one_trace(tmp_path, read, pair, flipped):
     np.save(tmp_path / "a.npy", np.column_stack(pair[::-1] if flipped else pair))
-    assert np.array_equal(read(tmp_path / "a.npy")[1], [pair[1]])
+    with pytest.raises(InputError, match="--layout columns"):
+        read(tmp_path / "a.npy")
+    assert np.array_equal(read(tmp_path / "a.npy", layout="columns")[1], [pair[1]])
+
+
+@pytest.mark.parametrize("file", ["a.npz", "a.mat"])
+def test_values_hide_no_channel(tmp_path, read, file):
+    ramp = np.arange(40) % 20 / 8 - 1
+    path = saved(tmp_path / file, A=ramp, C=VOLTS, x=TIMES)
+    with pytest.raises(InputError, match="3 channels: A, C, x"):
+        read(path)
+    for channel, values in (1, ramp), ("A", ramp), (3, VOLTS):
+        assert np.array_equal(read(path, channel=channel)[1], [values])
+    with pytest.raises(InputError, match="rises like a time"):
+        read(path, channel="x")
 
 
 @pytest.mark.parametrize("file", ["a.npz", "a.mat"])

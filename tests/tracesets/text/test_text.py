@@ -10,6 +10,7 @@ from ladderlab import InputError
 from ladderlab.tracesets import traceset
 from ladderlab.tracesets.files import open_traces
 from ladderlab.tracesets.groups import read_groups
+from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.text import tables
 
 VOLTS = np.random.default_rng(1).integers(-2000, 2000, (3, 40)) / 1000
@@ -107,7 +108,14 @@ def test_tektronix_channel_labels_are_no_classes(parse):
 def test_times_that_a_spreadsheet_cut_to_three_digits(parse, header, start, step):
     volts = np.tile(VOLTS.reshape(-1), 5)
     text = header + "".join(f"{start + i * step:.2E},{v}\n" for i, v in enumerate(volts))
-    traces, samples = parse(text, channel=1)
+    if start < 0:  # the first rows have only three different times
+        with pytest.raises(InputError, match=r'column 1 .* title it "Time"'):
+            parse(text, channel=1)
+        with pytest.raises(InputError, match=r'column 1 .* title it "Time"'):
+            parse(text, layout="columns")
+        assert np.array_equal(parse(text, channel=2)[1][0], volts)
+        text = "Time,U\n" + text.removeprefix(header)
+    traces, samples = parse(text)
     assert np.array_equal(samples[0], volts)
     assert traces.attributes["sample_rate"] == pytest.approx(1 / step, rel=0.01)
 
@@ -125,7 +133,43 @@ def test_a_signal_that_rises_at_first_is_no_time(parse):
     text = "power,trigger\n" + "".join(f"{v},{i % 3}.5\n" for i, v in enumerate(slow))
     with pytest.raises(InputError, match="2 channels: power, trigger"):
         parse(text)
-    assert np.array_equal(parse(text, channel=1)[1][0], slow)
+    with pytest.raises(InputError, match='add --channel "power"'):
+        parse(text, channel=1)
+    assert np.array_equal(parse(text, channel="power")[1][0], slow)
+
+
+@pytest.mark.parametrize("period", [40, 400])
+@pytest.mark.parametrize("titles", ["time,ramp,power", "ramp,power", "CH1,CH2"])
+def test_a_sawtooth_is_a_channel(parse, titles, period):
+    ramp, names = np.arange(900) % period / 8, titles.split(",")
+    rows = np.c_[np.arange(900) / 4, ramp, np.resize(VOLTS, 900)][:, -len(names) :]
+    text = f"{titles}\n" + "".join(",".join(map(str, row)) + "\n" for row in rows)
+    with pytest.raises(InputError, match="--channel"):
+        parse(text)
+    assert np.array_equal(parse(text, channel=names[-2])[1][0], ramp)
+
+
+@pytest.mark.parametrize("title", ["cycles", "time", "duration (ns)"])
+@pytest.mark.parametrize("line", ["{0},{1}", "{1},{0}", "{2},{0},{1}"])
+@pytest.mark.parametrize("labels", [(0, 1), ("fixed", "random")])
+def test_a_class_and_one_number_a_row(parse, title, line, labels):
+    cycles = 1000 + np.arange(40) * 7 % 13
+    rows = [("class", title, ""), *((labels[i % 2], c, i) for i, c in enumerate(cycles))]
+    traces, samples = parse("".join(line.format(*row) + "\n" for row in rows))
+    assert samples == pytest.approx(cycles[:, None] * (1e-9 if "ns" in title else 1), rel=1e-12)
+    assert read_groups(traces).tolist() == [0, 1] * 20
+
+
+@pytest.mark.parametrize(
+    ("line", "layout"),
+    [("{v}", None), ("{i},{v}", None), ("{v},{mv}", "rows"), ("{v},{mv}", "columns")],
+)
+def test_a_text_that_grows_is_not_read_to_its_old_length(tmp_path, line, layout):
+    (path := tmp_path / "a.csv").write_text(body(line))
+    traces = open_traces(path, None, Reading(layout=layout))
+    path.write_text(body(line, 50))
+    with pytest.raises(InputError, match="changed while it was being read"):
+        list(traces.batches())
 
 
 WAVES = (np.random.default_rng(2).normal(0, 0.1, (300, 12)) + np.sin(np.arange(12))).round(4)
@@ -171,11 +215,11 @@ def test_a_sequence_is_cut_into_its_segments(parse, monkeypatch):
     assert (samples.tolist(), traces.attributes["sample_rate"]) == (VOLTS.tolist(), 5e5)
 
 
-def test_channels_are_chosen_by_position(parse):
+def test_channels_are_chosen_by_their_numbers(parse):
     text = "TIME,CH2,CH4\n" + body("{t:g},{mv:g},{v:g}")
     with pytest.raises(InputError, match="2 channels: CH2, CH4"):
         parse(text)
-    assert np.array_equal(parse(text, channel=2)[1], VOLTS[:1])
+    assert np.array_equal(parse(text, channel=4)[1], VOLTS[:1])
     assert parse(text, layout="columns")[1] == pytest.approx(VOLTS[0] * [[1000], [1]])
 
 
@@ -232,14 +276,14 @@ def without(name, index, *replacement):
         (without("tektronix", 45), "announces 40 samples, and it has 39"),
         (EXPORTS["keysight"][:-4], "cut off within its last number"),
         (EXPORTS["keysight"][:-16], "line 42 .* cut off"),
-        (body("{t:g},{v:g}", 120), "jumps at line 41"),
+        ("t,U\n" + body("{t:g},{v:g}", 120), "jumps at line 42"),
         ("Time\n" + body("{t:g}"), "no column of samples"),
         (body("{t:.6f},{v:.4f}").replace(".", ","), "commas both between and within"),
         ("n;code\n" + "".join(f"{i};{990 + i % 7 * 3:,}\n" for i in range(40)), "--decimal"),
         ("".join(f"{i % 3 + 1},{i * 7 % 9 + 1}5\n" for i in range(40)), "one number .* or two"),
         ("t,code\n" + "".join(f"{i}.5,{1990 + i % 7:,}\n" for i in range(40)), "commas both"),
         (without("keysight", 2, "#DIV/0!,1"), "line 3 .* '#DIV/0!'"),
-        ("".join(body("{t:g},{v:g}").splitlines(True)[::-1]), "jumps at line 2"),
+        ("t,U\n" + "".join(body("{t:g},{v:g}").splitlines(True)[::-1]), "jumps at line 3"),
         ("Time,Ampl\n", "no table of numbers"),
     ],
     ids=lambda value: value if len(value) < 50 else "",
