@@ -12,6 +12,7 @@ from ladderlab.tracesets.formats.npy import read_array
 from ladderlab.tracesets.text.sidefile import WORDS, read_side_text
 from ladderlab.tracesets.traceset import TraceSet, stored_labels
 
+_LABELS = "labels are 0 (fixed) and 1 (random)"
 _PART = re.compile(r"(.+)\[(\d{1,9})(?::(\d{1,9}))?\]")
 
 
@@ -65,17 +66,17 @@ def read_groups(
     values = values[:limit]
     if values.dtype.kind in "SUO" and values.ndim == 1:
         words = [(v.decode("latin-1") if isinstance(v, bytes) else str(v)).lower() for v in values]
-        if set(words) <= set(WORDS):
-            values = np.array([WORDS[word] for word in words])
+        known = WORDS | {"0": 0, "1": 1}
+        for trace, word in enumerate(words):
+            if word not in known:
+                raise InputError(f"{where} gives trace {trace} the label {word!r:.40}; {_LABELS}")
+        values = np.array([known[word] for word in words])
     if values.dtype.kind not in "biuf":
         raise InputError(f"{where} holds values of type {values.dtype}, not numbers")
     if values.ndim > 1:
         return _groups_of_inputs(where, values)
     if len(wrong := np.flatnonzero((values != 0) & (values != 1))):
-        raise InputError(
-            f"{where} gives trace {wrong[0]} the label {values[wrong[0]]}; "
-            "labels are 0 (fixed) and 1 (random)"
-        )
+        raise InputError(f"{where} gives trace {wrong[0]} the label {values[wrong[0]]}; {_LABELS}")
     return values.astype(np.uint8)
 
 

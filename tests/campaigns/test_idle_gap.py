@@ -59,8 +59,9 @@ def test_a_file_that_was_stored_without_its_gap_says_so(tmp_path, window, says):
 
 
 def test_a_file_joined_with_an_export_keeps_its_gap(tmp_path):
-    export_traces(path := recorded(tmp_path, [3]), out := tmp_path / "out.npz")
-    import_traces([path, out], tmp_path / "both.ets")
+    (other := tmp_path / "other").mkdir()
+    export_traces(recorded(other, [3, 4]), out := tmp_path / "out.npz")  # a copy would be refused
+    import_traces([recorded(tmp_path, [3]), out], tmp_path / "both.ets")
     assert len(bench_faults(tvla(tmp_path / "both.ets"))) == 1
 
 

@@ -87,7 +87,7 @@ def _label(cell: str) -> int:
 
 
 def _file_stems(traces: TraceSet) -> list[str]:
-    held = traces.columns["file"]() if "file" in traces.columns else np.empty(0)
+    held: NDArray[Any] = traces.columns["file"]() if "file" in traces.columns else np.empty(0)
     named = held.ndim == 1 and held.dtype.kind in "SU"
     return [PureWindowsPath(os.fsdecode(name)).stem for name in held.tolist()] if named else []
 

@@ -304,7 +304,11 @@ def _first_row(rows: Sequence[list[str]], numeric: Sequence[int]) -> int:
             r"[-+.,]?\d.*|#.*|" if rest else r"[-+]?[\d.,]+\S{0,3}", above[key[0]]
         )
         alike = rest and all(form(above[i]) == form(below[i]) != "" for i in rest)
-        if (damaged or alike) and not (rest and counts(first - 1, rest)):
+        # Below the titles, "n/a" or "about 0" beside numbers is no setting.
+        titles = rows[first - 2] if first > 1 and rest else []
+        titled = len(titles) == len(above) and not any(map(is_number, titles))
+        lost = titled and re.fullmatch(r"n/?a|null|none|\D+ [-+]?[\d.,]+", above[key[0]], re.I)
+        if (damaged or alike or lost) and not (rest and counts(first - 1, rest)):
             return first - 1
     whole = first + 1 < len(rows) and all(cell.isdecimal() for cell in rows[first + 1] if cell)
     if len(numeric) >= (6 if whole else 3) and first + 1 < len(rows):

@@ -272,6 +272,7 @@ def without(name, index, *replacement):
         (without("keysight", 20, "+2.0E-05,1,2"), "line 21 .* has 3 values"),
         (without("keysight", 20, "+2.0E-05,#NUM!"), "line 21 .* '#NUM!'"),
         (without("keysight", 2, "n/a,+1.000000E+00"), "line 3 .* 'n/a'"),
+        (without("unknown language", 1, "n/a,1"), "line 2 .* 'n/a'"),
         (without("german", 20, "18,0000;1.5"), "line 21 .* with ',' as its decimal mark"),
         (without("tektronix", 45), "announces 40 samples, and it has 39"),
         (EXPORTS["keysight"][:-4], "cut off within its last number"),
