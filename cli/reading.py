@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from ladderlab import InputError
 from ladderlab.tracesets.reading import Reading
 
 
@@ -36,8 +37,46 @@ def _reading(
             help="Add a column, such as point=data[0:32] or point=inputs.npy. Repeatable.",
         ),
     ] = None,
+    rails: Annotated[
+        str | None,
+        Option(
+            metavar="LOW,HIGH", help="The ADC's lowest and highest value, to find clipped samples."
+        ),
+    ] = None,
+    sample_rate: Annotated[
+        float | None, Option(metavar="HZ", help="Samples a second, where the files do not say.")
+    ] = None,
+    measured: Annotated[
+        bool, Option("--measured", help="State that the traces were measured on a device.")
+    ] = False,
+    dtype: Annotated[
+        str | None,
+        Option(metavar="TYPE", help="The type of samples without a header, such as int16."),
+    ] = None,
+    samples: Annotated[
+        int | None, Option(metavar="N", help="The length of each trace without a header.")
+    ] = None,
 ) -> Reading:
-    return Reading(channel, layout, decimal, volts, tuple(columns or ()))
+    return Reading(
+        channel,
+        layout,
+        decimal,
+        volts,
+        tuple(columns or ()),
+        rails=None if rails is None else _rails(rails),
+        sample_rate=sample_rate,
+        measured=measured,
+        dtype=dtype,
+        samples=samples,
+    )
+
+
+def _rails(text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, text.replace(":", ",").split(","))
+    except ValueError:
+        raise InputError(f"--rails takes two numbers, such as -128,127, not {text!r}") from None
+    return low, high
 
 
 def reads_traces(command: Callable[..., None]) -> Callable[..., None]:

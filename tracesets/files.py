@@ -1,7 +1,6 @@
 """Opening stored traces: a file of any known kind, a folder, a pattern, or several of these."""
 
 import os
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from os import PathLike
@@ -14,47 +13,14 @@ from numpy.typing import NDArray
 from ladderlab import InputError
 from ladderlab.tracesets import folders
 from ladderlab.tracesets.copies import check_files
-from ladderlab.tracesets.formats import keysight, tektronix
-from ladderlab.tracesets.formats.cwproject import project_files, read_project
-from ladderlab.tracesets.formats.ets import PART_SUFFIX, read_ets
-from ladderlab.tracesets.formats.mat import read_mat
-from ladderlab.tracesets.formats.npy import NpyArray, from_npy_arrays, read_npy, read_npz
-from ladderlab.tracesets.formats.rigol import read_rigol
-from ladderlab.tracesets.formats.trs import read_trs
-from ladderlab.tracesets.formats.wavedesc import read_trc
-from ladderlab.tracesets.groups import read_column
+from ladderlab.tracesets.formats.rohde import settings_of
+from ladderlab.tracesets.groups import chunk_files, read_column
 from ladderlab.tracesets.join import joined
 from ladderlab.tracesets.outline import from_outline
+from ladderlab.tracesets.readers import READERS, files_of, is_one_set, read_source
 from ladderlab.tracesets.reading import Reading
-from ladderlab.tracesets.text.traces import read_text
-from ladderlab.tracesets.traceset import Seekable, TraceSet, reader
-
-_ARRAYS = "[!.]*.npy"
-
-
-def _read_waveform(path: Path, reading: Reading) -> TraceSet:
-    """Tektronix, Keysight and Rigol share .wfm and .bin, so the first bytes decide."""
-    with path.open("rb") as file:
-        head = file.read(16)
-    if tektronix.WFM_START.match(head):
-        return tektronix.read_wfm(path, reading)
-    if head.startswith(keysight.MAGICS):
-        return keysight.read_bin(path, reading)
-    return read_rigol(path, reading)
-
-
-READERS: dict[str, Callable[[Path, Reading], TraceSet]] = {
-    **dict.fromkeys((".ets", ".h5", ".hdf5"), lambda path, reading: read_ets(path, None, reading)),
-    ".npy": read_npy,
-    ".npz": read_npz,
-    ".mat": read_mat,
-    ".trs": read_trs,
-    **dict.fromkeys((".cwp", ".zip"), read_project),
-    ".trc": read_trc,
-    ".isf": tektronix.read_isf,
-    **dict.fromkeys((".wfm", ".bin"), _read_waveform),
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), read_text),
-}
+from ladderlab.tracesets.stated import as_stated
+from ladderlab.tracesets.traceset import TraceSet
 
 
 @dataclass(frozen=True)
@@ -70,12 +36,8 @@ class Stored:
         if not self.paths:
             raise InputError("name at least one source of traces")
         path = self.paths[0]
-        if len(self.paths) == 1 and not path.is_dir() and not folders.is_pattern(path):
+        if len(self.paths) == 1 and not _is_series(path):
             traces = _open_file(path, self.reading, self.first)
-        elif len(self.paths) == 1 and _is_unpacked_npz(path):
-            arrays = {file.stem: NpyArray(file) for file in sorted(path.glob(_ARRAYS))}
-            traces = from_outline(from_npy_arrays(path, "npy", arrays, self.reading))
-            traces = _scaled(traces, self.reading)
         else:
             traces = self._open_many()
         for column in self.reading.columns:
@@ -85,8 +47,8 @@ class Stored:
     def absolute(self) -> "Stored":
         """The same source from any working directory."""
         columns = tuple(
-            f"{column.partition('=')[0]}={file.absolute()}"
-            if (file := _side_file(column))
+            f"{column.partition('=')[0]}={_source(column).absolute()}"
+            if _side_files(column)
             else column
             for column in self.reading.columns
         )
@@ -95,25 +57,19 @@ class Stored:
 
     def files(self) -> list[Path]:
         """Every file that is read, in a fixed order."""
-        if len(self.paths) == 1 and _is_unpacked_npz(self.paths[0]):
-            files = sorted(self.paths[0].glob(_ARRAYS))
-        else:
-            files = [Path(file) for file in self._listed()[0]]
-        for file in files:
-            _check_is_file(file)
-        projects = [file for file in files if file.suffix.lower() == ".cwp"]
-        files += [file for project in projects for file in project_files(project)]
-        return files + [file for file in map(_side_file, self.reading.columns) if file]
+        files = [file for source in self._listed()[0] for file in files_of(Path(source))]
+        return files + [file for column in self.reading.columns for file in _side_files(column)]
 
     def _listed(self) -> tuple[list[str], list[str]]:
         files: list[str] = []
         others: list[str] = []
         for path in self.paths:
-            if path.is_dir() or folders.is_pattern(path):
+            if _is_series(path):
                 found, rest = folders.listed(path, READERS)
                 files, others = files + found, others + rest
             else:
                 files.append(str(path))
+        files = _once_a_pair(files)
         if len(self.paths) > 1:
             seen = set()
             for file in files:
@@ -145,7 +101,7 @@ def check_apart(fixed: Stored, random: Stored) -> None:
     ours, theirs = ({os.path.realpath(f) for f in each._listed()[0]} for each in (fixed, random))
     if shared := ours & theirs:
         raise InputError(f"{min(shared)} is given as both classes")
-    if len(ours | theirs) > 2 and not any(map(_is_unpacked_npz, fixed.paths + random.paths)):
+    if len(ours | theirs) > 2 and not any(map(is_one_set, fixed.paths + random.paths)):
         check_files(ours, theirs)
 
 
@@ -159,61 +115,36 @@ def open_traces(
     return Stored((Path(path),), reading or Reading(), first).open()
 
 
-def _is_unpacked_npz(path: Path) -> bool:
-    """A folder with traces.npy, whose other arrays are its columns."""
-    return (path / "traces.npy").is_file() and not any(path.glob("traces?*.npy"))
+def _is_series(path: Path) -> bool:
+    return (path.is_dir() and not is_one_set(path)) or folders.is_pattern(path)
 
 
-def _side_file(column: str) -> Path | None:
-    path = Path(column.partition("=")[2].strip())
-    return path if path.suffix and path.is_file() else None
+def _once_a_pair(files: list[str]) -> list[str]:
+    """A Rohde & Schwarz waveform is two files, and either name stands for both."""
+    pairs = {file: settings_of(Path(file)) for file in files if file.lower().endswith(".wfm.bin")}
+    named = set(map(Path, files)) if pairs else set()
+    return [file for file in files if pairs.get(file) not in named]
 
 
-def _check_is_file(path: Path) -> None:
-    if not path.is_file():
-        if Path(f"{path}{PART_SUFFIX}").is_file():
-            raise InputError(f"{path} is unfinished: run its campaign again to resume it")
-        raise InputError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
+def _source(column: str) -> Path:
+    return Path(column.partition("=")[2].strip())
+
+
+def _side_files(column: str) -> list[Path]:
+    path = _source(column)
+    return [path] if path.suffix and path.is_file() else chunk_files(path)
 
 
 def _open_file(path: Path, reading: Reading, first: int | None = None) -> TraceSet:
-    _check_is_file(path)
-    suffix = Path(path.name.removesuffix(PART_SUFFIX)).suffix.lower()
-    if suffix not in READERS:
-        raise InputError(f"cannot read {path}: the known kinds of file are {', '.join(READERS)}")
-    if not path.stat().st_size:
-        raise InputError(f"{path} is cut off: it is empty")
-    traces = read_ets(path, first, reading) if suffix == ".ets" else READERS[suffix](path, reading)
-    if reading.layout == "columns" and "ladderlab" in traces.attributes and suffix == ".ets":
-        raise InputError(f"{path} cannot be turned: import its source again with --layout columns")
-    return _scaled(from_outline(traces), reading)
-
-
-def _scaled(traces: TraceSet, reading: Reading) -> TraceSet:
-    """In volts, if asked. The rails then differ by file, so a clipped sample becomes infinite."""
-    if not reading.volts:
-        return traces
-    if (gain := traces.attributes.get("volts_per_code")) is None:
-        raise InputError(f"{traces.path} states no scale, so --volts cannot convert it")
-    offset, rails = traces.attributes.get("volts_offset") or 0.0, traces.rails
-
-    def span(start: int, stop: int, rows: int) -> Iterator[NDArray[Any]]:
-        for codes in traces.span(start, stop, rows):
-            volts = codes.astype(np.float64)
-            if rails is not None:
-                volts[codes <= rails[0]], volts[codes >= rails[1]] = -np.inf, np.inf
-            yield volts * gain + offset
-
-    attributes = {key: value for key, value in traces.attributes.items() if key != "rails"}
-    attributes |= {"volts_per_code": 1.0, "volts_offset": 0.0}
-    read = reader(span, traces.traces, isinstance(traces.read, Seekable))
-    return replace(traces, dtype=np.dtype(np.float64), read=read, attributes=attributes)
+    return as_stated(from_outline(read_source(path, reading, first)), reading)
 
 
 def _with_column(traces: TraceSet, column: str) -> TraceSet:
     name, _, source = (part.strip() for part in column.partition("="))
     if not name or not source:
         raise InputError(f"--column takes NAME=COLUMN or NAME=FILE, not {column!r}")
+    if not _side_files(column) and not {source, source.rpartition("[")[0]} & set(traces.columns):
+        read_column(traces, source)  # refuses now what is not there
     return replace(traces, columns={**traces.columns, name: partial(_named, traces, source)})
 
 

@@ -12,6 +12,7 @@ from natsort import natsorted, ns
 from ladderlab import InputError
 from ladderlab.tracesets.arrays import SIDE_NAME
 from ladderlab.tracesets.formats.ets import PART_SUFFIX
+from ladderlab.tracesets.formats.wavedesc import suffix_kind
 from ladderlab.tracesets.limits import MAX_FILES, check_count
 from ladderlab.tracesets.reading import Reading, channel_number, choice
 
@@ -44,8 +45,8 @@ def listed(path: Path, suffixes: Collection[str]) -> tuple[list[str], list[str]]
             continue
         if name.endswith(f".ets{PART_SUFFIX}"):
             raise InputError(f"{file} is unfinished: run its campaign again to resume it")
-        if f".{suffix.lower()}" in suffixes and not SIDE_NAME.fullmatch(stem):
-            kinds.setdefault(f".{suffix.lower()}", []).append(file)
+        if (kind := suffix_kind(f".{suffix}")) in suffixes and not SIDE_NAME.fullmatch(stem):
+            kinds.setdefault(kind, []).append(file)
         else:
             others.append(name)
     many = any(len(files) > 1 for files in kinds.values())

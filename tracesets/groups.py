@@ -8,12 +8,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
-from ladderlab.tracesets.formats.npy import read_array
+from ladderlab.tracesets.folders import in_order
+from ladderlab.tracesets.formats.npy import read_array, read_chunks
 from ladderlab.tracesets.text.sidefile import WORDS, read_side_text
 from ladderlab.tracesets.traceset import TraceSet, stored_labels
 
 _LABELS = "labels are 0 (fixed) and 1 (random)"
 _PART = re.compile(r"(.+)\[(\d{1,9})(?::(\d{1,9}))?\]")
+
+
+def chunk_files(path: Path) -> list[Path]:
+    """The .npy files of a folder or of a pattern of names, which hold one column in parts."""
+    if path.is_dir():
+        found = path.glob("[!.]*.npy")
+    elif path.suffix == ".npy" and not path.exists():
+        found = path.parent.glob(path.name)
+    else:
+        return []
+    return list(map(Path, in_order([str(file) for file in found if file.name[0] != "."])))
 
 
 def read_column(traces: TraceSet, source: str) -> tuple[str, NDArray[Any]]:
@@ -26,6 +38,8 @@ def read_column(traces: TraceSet, source: str) -> tuple[str, NDArray[Any]]:
         if values.ndim != 2 or not start < stop <= values.shape[1]:
             raise InputError(f"{source} lies outside that column, whose shape is {values.shape}")
         return f"{source} of {traces.path}", values[:, start:stop]
+    if chunks := chunk_files(Path(source)):
+        return source, read_chunks(chunks)
     if not (path := Path(source)).is_file():
         held = f" (it has {', '.join(traces.columns)})" if traces.columns else ""
         raise InputError(f"{path} is neither a file nor a column of {traces.path}{held}")

@@ -43,6 +43,12 @@ def check_alike(one: TraceSet, other: TraceSet) -> None:
             f"{' and '.join(sorted(map(str, channels)))}: "
             "name the files of one, or give --channel a name"
         )
+    headers = (_provenance(t.attributes).get("header", {}) for t in (one, other))
+    if len(settings := {str(h["vertical"]) for h in headers if "vertical" in h}) > 1:
+        raise InputError(
+            f"{one.path} and {other.path} were recorded at different vertical settings, "
+            f"{' and '.join(sorted(settings))}, and state no scale: export them as CSV"
+        )
     scaled = all("volts_per_code" in traces.attributes for traces in (one, other))
     remedy = ". To compare them in volts, add --volts" if scaled else ""
     if one.dtype.name != other.dtype.name:

@@ -1,13 +1,22 @@
 """What a user can say about a source that its files leave open."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ladderlab import InputError
 
+if TYPE_CHECKING:
+    import numpy as np
+
 _MOST_LISTED = 16
+_TYPES = {
+    **{f"int{8 * size}": f"i{size}" for size in (1, 2, 4, 8)},
+    **{f"uint{8 * size}": f"u{size}" for size in (1, 2, 4, 8)},
+    **{f"float{8 * size}": f"f{size}" for size in (2, 4, 8)},
+}
 CHANNEL = re.compile(
     r"(c|ch|chan|channel|kanal|canal|voie)[ _-]?(\d\d?|(?<=[ _-])[a-h]|(?<=ch)[a-h])\b",
     re.IGNORECASE,
@@ -42,12 +51,38 @@ class Reading:
     decimal: str | None = None  # the decimal mark in text: "." or ","
     volts: bool = False  # convert the codes, so that sources of different scales can meet
     columns: tuple[str, ...] = ()  # further columns, each NAME=COLUMN or NAME=FILE
+    rails: tuple[float, float] | None = None  # the ADC's lowest and highest value, as stored
+    sample_rate: float | None = None  # samples a second
+    measured: bool = False  # the traces come from a device, though their files do not say so
+    dtype: str | None = None  # of bare samples, such as "int16"; ">int16" is big-endian
+    samples: int | None = None  # in each trace of bare samples
 
     def __post_init__(self) -> None:
         if self.layout not in (None, "rows", "columns"):
             raise InputError(f"--layout takes rows or columns, not {self.layout!r}")
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal takes . or , and not {self.decimal!r}")
+        if (ends := self.rails) is not None and not (
+            len(ends) == 2 and -math.inf < ends[0] < ends[1] < math.inf
+        ):
+            raise InputError(f"--rails takes the ADC's lowest and then highest value, not {ends}")
+        if self.sample_rate is not None and not 0 < self.sample_rate < math.inf:
+            raise InputError(f"--sample-rate takes samples a second, not {self.sample_rate}")
+        if self.dtype is not None and self.sample_type is None:
+            raise InputError(f"--dtype takes one of {', '.join(_TYPES)}, not {self.dtype!r}")
+        if self.samples is not None and self.samples < 1:
+            raise InputError(f"--samples takes the length of a trace, not {self.samples}")
+
+    @property
+    def sample_type(self) -> "np.dtype[Any] | None":
+        """`dtype` as NumPy's type, little-endian unless it starts with ">"."""
+        import numpy as np  # --help does without it
+
+        stated = self.dtype or ""
+        name = stated.lstrip("<>")
+        if (code := _TYPES.get(name, name)) not in _TYPES.values():
+            return None
+        return np.dtype((">" if stated.startswith(">") else "<") + code)
 
     def pick(self, where: object, names: Sequence[str], remedy: str = "") -> int:
         """The index of the chosen channel. A number is a position only if no name has one."""

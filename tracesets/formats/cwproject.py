@@ -44,6 +44,7 @@ class _Project:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.used: set[str] = set()
+        self.entries: dict[tuple[Path, str | None], str] = {}  # by the array of traces of each
         self.members = set(members(path)) if path.suffix.lower() == ".zip" else None
 
     def has(self, name: str) -> bool:
@@ -100,7 +101,7 @@ def _read(project: _Project) -> TraceSet:
             enabled = listed.get(key.replace("tracefile", "enabled"), "True") == "True"
             if key.startswith("tracefile") and enabled:
                 name = posixpath.join(posixpath.dirname(names[0]), name.replace("\\", "/"))
-                segments += _segment(project, posixpath.normpath(name))
+                segments += _segment(project, key, posixpath.normpath(name))
     if not segments:
         raise InputError(f"{path} holds no traces")
     traces = replace(joined(path, len(segments), segments.__getitem__), path=path)
@@ -108,13 +109,20 @@ def _read(project: _Project) -> TraceSet:
     return _with_extras(project, folder, traces) if project.has(f"{folder}/about.npy") else traces
 
 
-def _segment(project: _Project, name: str) -> list[TraceSet]:
+def _segment(project: _Project, entry: str, name: str) -> list[TraceSet]:
     """The segment, or nothing if it is empty. Only its arrays' first `numTraces` rows count."""
     config = project.section(name, "Trace Config")
     if not (count := int(config["numtraces"])):
         return []
-    prefix = posixpath.join(posixpath.dirname(name), config["prefix"])
+    prefix = posixpath.join(posixpath.dirname(name), config["prefix"].replace("\\", "/"))
     array = project.array(f"{prefix}traces.npy", count)
+    earlier = project.entries.setdefault((array.path.resolve(), array.member), entry)
+    if earlier != entry:
+        raise InputError(
+            f"{project.path} lists the same traces as {earlier} and as {entry}, in {name}. Copies "
+            "would fake a leak: delete the repeated entries from the .cwp file. Early releases of "
+            "ChipWhisperer 5 wrote such projects, and lost the other segments"
+        )
     shape, dtype, _ = array.header()
     check_matrix(array, shape, dtype)
     if not 0 < count <= shape[0]:

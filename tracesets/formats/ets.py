@@ -20,14 +20,14 @@ from ladderlab.tracesets.attributes import (
 )
 from ladderlab.tracesets.disk import check_room, replacing
 from ladderlab.tracesets.export import Export
+from ladderlab.tracesets.formats.foreign import read_foreign
 from ladderlab.tracesets.formats.hdf5 import (
     Dataset,
-    check_written,
     columns_beside,
     opened,
     plain,
-    read_foreign,
 )
+from ladderlab.tracesets.formats.written import check_written
 from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.samplemap import SampleMap, Site, Span
 from ladderlab.tracesets.source import TileSink
@@ -46,7 +46,7 @@ def read_ets(path: Path, first: int | None = None, reading: Reading | None = Non
             attributes or "finished" in file or "sample_map" in file or path.suffix == PART_SUFFIX
         )
         if not ours or not isinstance(traces, h5py.Dataset):
-            return read_foreign(path, file, reading)
+            return read_foreign(path, file, reading, first)
         reading.pick(path, ["traces"])
         check_matrix(f"/traces of {path}", traces.shape, traces.dtype)
         check_written(f"/traces of {path}", traces)

@@ -1,4 +1,4 @@
-"""Arrays in HDF5 files, and other tools' layouts of them: ASCAD's, Keysight's and plain ones."""
+"""Arrays in HDF5 files."""
 
 import json
 import math
@@ -10,16 +10,14 @@ from typing import Any
 
 import h5py
 import numpy as np
-from natsort import natsorted
 from numpy.typing import NDArray
 
 from ladderlab import InputError
-from ladderlab.tracesets.arrays import from_array, from_arrays
-from ladderlab.tracesets.attributes import SCALE
-from ladderlab.tracesets.formats.records import Records, every, scaling
-from ladderlab.tracesets.limits import MAX_ARRAYS, check_count, check_fits
-from ladderlab.tracesets.reading import Reading, choice
-from ladderlab.tracesets.traceset import TraceSet
+from ladderlab.tracesets.arrays import Array
+from ladderlab.tracesets.formats.named import add_fields
+from ladderlab.tracesets.formats.records import Records, every
+from ladderlab.tracesets.formats.written import check_written
+from ladderlab.tracesets.limits import check_fits
 
 
 @contextmanager
@@ -32,22 +30,6 @@ def opened(path: Path) -> Iterator[Any]:
         raise
     except (OSError, LookupError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path} is cut off, damaged or not a trace file: {error}") from error
-
-
-def check_written(where: object, dataset: Any) -> None:
-    """Refuse a dataset with unwritten parts. HDF5 would read them as zeros, however large."""
-    if dataset.is_virtual or dataset.external or not dataset.size:
-        return
-    if dataset.chunks:
-        needed = math.prod(-(-n // c) for n, c in zip(dataset.shape, dataset.chunks, strict=True))
-        whole = dataset.id.get_num_chunks() >= needed
-    else:
-        whole = dataset.id.get_storage_size() > 0
-    if not whole:
-        raise InputError(
-            f"{where} has shape {dataset.shape}, but not all of it was ever written: "
-            "the file is unfinished or damaged"
-        )
 
 
 def _plain_offset(dataset: Any) -> int | None:
@@ -77,56 +59,72 @@ class Dataset:
         return cls(path, dataset.name, dataset.shape or (), dataset.dtype, **more)
 
     def __str__(self) -> str:
-        return f"{self.name} of {self.path}"
+        name = self.name if self.field is None else f"field {self.field!r} of {self.name}"
+        return f"{name} of {self.path}"
 
     def header(self) -> tuple[tuple[int, ...], np.dtype[Any], bool]:
-        return self.shape[:: -1 if self.by_column else 1], self.dtype, self.by_column
+        shape = self.shape
+        if len(shape) == 3 and not self.by_column:  # traces × steps × samples
+            shape = shape[0], shape[1] * shape[2]
+        return shape[:: -1 if self.by_column else 1], self.dtype, self.by_column
+
+    def fields(self) -> dict[str, "Dataset"]:
+        names = self.dtype.names if self.dtype.names and self.field is None else ()
+        return {
+            name: replace(self, shape=self.shape + each.shape, dtype=each.base, field=name)
+            for name in names
+            for each in [self.dtype[name]]
+        }
+
+    def _in(self, file: Any) -> Any:
+        return file[self.name] if self.field is None else file[self.name].fields(self.field)
 
     def seeks(self) -> bool:
         return True
 
     def span(self, turned: bool, start: int, stop: int, rows: int) -> Iterator[NDArray[Any]]:
+        if turned != self.by_column and (len(self.shape) == 3 or self.field is not None):
+            raise InputError(f"{self} has shape {self.shape}: its first axis must count the traces")
         with opened(self.path) as file:
-            at = _plain_offset(file[self.name])
+            at = _plain_offset(file[self.name]) if self.field is None else None
         if at is not None and turned == self.by_column:  # h5py would let one thread read at a time
             offsets = every(at, self.shape[1] * self.dtype.itemsize, self.shape[0])
             records = Records(self.path, offsets, self.shape[1], self.dtype)
             yield from records.span(start, stop, rows)
             return
         with opened(self.path) as file:
-            dataset = file[self.name]
+            dataset = self._in(file)
             for first in range(start, stop, rows):
                 part = slice(first, min(first + rows, stop))
                 if len(self.shape) == 1:
                     yield dataset[()][None]
+                elif turned == self.by_column:
+                    yield dataset[part].reshape(part.stop - first, -1)
                 else:
-                    yield dataset[part] if turned == self.by_column else dataset[:, part].T
+                    yield dataset[:, part].T
 
     def whole(self) -> NDArray[Any]:
-        dtype = self.dtype if self.field is None else self.dtype[self.field]
-        check_fits(self, math.prod(self.shape) * dtype.itemsize)
+        check_fits(self, math.prod(self.shape) * self.dtype.itemsize)
         with opened(self.path) as file:
-            dataset = file[self.name]
-            check_written(self, dataset)
-            dataset = dataset if self.field is None else dataset.fields(self.field)
-            values = np.asarray(dataset[() if self.first is None else slice(self.first)])
+            check_written(self, file[self.name])
+            values = np.asarray(self._in(file)[() if self.first is None else slice(self.first)])
         return values.T if self.by_column else values
 
 
 def columns_beside(traces: Any, first: int | None = None) -> dict[str, Callable[[], NDArray[Any]]]:
-    """The columns: datasets beside the traces or under `metadata`, or its fields if it has any."""
+    """The columns: datasets beside the traces or under `metadata`, records by their fields."""
     group = traces.parent
     beside = {name: item for name, item in group.items() if name != "finished" and item != traces}
     below = group["metadata"] if isinstance(group.get("metadata"), h5py.Group) else {}
-    columns: dict[str, Callable[[], NDArray[Any]]] = {}
-    for name, item in (beside | dict(below)).items():
-        if isinstance(item, h5py.Dataset) and item.shape is not None:
-            columns[name] = Dataset.of(item, first=first).whole
-            if name == "metadata" and item.dtype.names:
-                del columns[name]
-                for field in item.dtype.names:
-                    columns.setdefault(field, Dataset.of(item, field=field).whole)
-    return columns
+    datasets = {
+        name: Dataset.of(item, first=first)
+        for name, item in (beside | dict(below)).items()
+        if isinstance(item, h5py.Dataset) and item.shape is not None
+    }
+    columns: dict[str, Array] = {n: each for n, each in datasets.items() if not each.fields()}
+    for name, dataset in datasets.items():
+        add_fields(columns, name, dataset.fields())
+    return {name: array.whole for name, array in columns.items()}
 
 
 def plain(value: Any) -> Any:
@@ -137,56 +135,3 @@ def plain(value: Any) -> Any:
 
     dumped = json.dumps(np.asarray(value).tolist(), default=text)
     return json.loads(dumped, parse_constant=lambda _: None)
-
-
-def read_foreign(path: Path, file: Any, reading: Reading) -> TraceSet:
-    found: dict[str, Any] = {}
-
-    def visit(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset):
-            found[str(name)] = item
-            check_count(path, len(found), MAX_ARRAYS, "datasets or more")
-
-    if isinstance(file.get("traces"), h5py.Dataset) and reading.channel is None:
-        found["traces"] = file["traces"]
-    else:
-        file.visititems(visit)
-    arrays = {name: Dataset.of(found[name]) for name in natsorted(found)}
-    sets = [name.removesuffix("/traces") for name in arrays if name.endswith("/traces")]
-    if sets and "traces" not in found:  # several sets, each with its metadata, as in ASCAD
-        chosen = f"{sets[reading.pick(path, sets)]}/traces"
-        _check_lengths(path, found[chosen])
-        traces = from_array(path, "hdf5", arrays[chosen], reading.layout)
-        if len(sets) > 1:
-            chose = choice(chosen.removesuffix("/traces"), sets)
-            traces = replace(traces, attributes={**traces.attributes, "provenance": chose})
-    else:
-        _check_lengths(path, found.get("traces"))
-        arrays = {name: array for name, array in arrays.items() if not name.startswith("metadata/")}
-        chosen, traces = from_arrays(path, "ets" if "traces" in found else "hdf5", arrays, reading)
-    dataset = found[chosen]
-    check_written(arrays[chosen], dataset)
-    columns = columns_beside(dataset)
-    if reading.channel is not None:  # do not list the other channels as columns
-        columns = {k: v for k, v in columns.items() if k in traces.columns or k not in arrays}
-    items = (*file.attrs.items(), *dataset.parent.attrs.items(), *dataset.attrs.items())
-    header = {str(key): plain(value) for key, value in items if np.size(value) <= 256}
-    provenance = traces.attributes.get("provenance", {}) | ({"header": header} if header else {})
-    attributes = {**traces.attributes, **({"provenance": provenance} if provenance else {})}
-    return replace(traces, columns=columns, attributes=attributes | _scale(path, header, dataset))
-
-
-def _check_lengths(path: Path, dataset: Any) -> None:
-    if dataset is not None and h5py.check_vlen_dtype(dataset.dtype):
-        raise InputError(f"{path} holds traces of unequal lengths")
-
-
-def _scale(path: Path, header: dict[str, Any], dataset: Any) -> dict[str, Any]:
-    """The sample rate and voltage scale, from attributes with our names or with Keysight's."""
-    numbers = {key: value for key, value in header.items() if type(value) in (int, float)}
-    if {"XInc", "YInc", "YOrg"} <= set(numbers):
-        if dataset.dtype.kind == "f":  # already in volts
-            return scaling(path, numbers["XInc"])
-        offset = numbers["YOrg"] - numbers["YInc"] * numbers.get("YReference", 0)
-        return scaling(path, numbers["XInc"], numbers["YInc"], offset)
-    return {key: numbers[key] for key in SCALE if key in numbers}

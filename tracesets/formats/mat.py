@@ -12,9 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
-from ladderlab.tracesets.arrays import Array, from_arrays
-from ladderlab.tracesets.formats.hdf5 import Dataset, check_written, opened, plain
+from ladderlab.tracesets.arrays import Array
+from ladderlab.tracesets.formats.hdf5 import Dataset, opened, plain
+from ladderlab.tracesets.formats.named import from_named
 from ladderlab.tracesets.formats.records import blaming, scaling
+from ladderlab.tracesets.formats.written import check_written
 from ladderlab.tracesets.limits import MAX_ARRAYS, check_count, check_fits
 from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.traceset import TraceSet
@@ -92,7 +94,7 @@ def read_mat(path: Path, reading: Reading) -> TraceSet:
             f"{path} has no matrix of numbers, only {', '.join(others):.200}: "
             "structs and cells are not read, so save the samples as a variable of their own"
         )
-    traces = from_arrays(path, "mat", variables, reading)[1]
+    traces = from_named(path, "mat", variables, reading)[1]
     columns = {
         name: partial(_by_trace, read, traces.traces) for name, read in traces.columns.items()
     }

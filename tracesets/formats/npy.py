@@ -3,7 +3,7 @@
 import math
 import shutil
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -17,14 +17,15 @@ from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from ladderlab import InputError
-from ladderlab.tracesets.arrays import from_array, from_arrays
+from ladderlab.tracesets.arrays import from_array
 from ladderlab.tracesets.attributes import EMBEDDED, SCALE, embedded_attributes, embedded_text
 from ladderlab.tracesets.disk import check_room
 from ladderlab.tracesets.export import Export
+from ladderlab.tracesets.formats.named import from_named
 from ladderlab.tracesets.formats.records import Records, blaming, every, fill, gather
 from ladderlab.tracesets.limits import MAX_ARRAYS, check_count, check_fits
 from ladderlab.tracesets.reading import Reading
-from ladderlab.tracesets.traceset import TraceSet, Unreadable
+from ladderlab.tracesets.traceset import BATCH_BYTES, TraceSet, Unreadable, numbered
 
 _KIND = "a NumPy file"
 _MOST_GROWTH = {ZIP_STORED: 1, ZIP_DEFLATED: 1032}  # deflate: 258 bytes from two bits
@@ -81,7 +82,27 @@ class NpyArray:
 
     def header(self) -> tuple[tuple[int, ...], np.dtype[Any], bool]:
         with self._opened() as (_, shape, by_column, dtype):
+            if len(shape) == 3:  # traces × steps × samples
+                return (shape[0], shape[1] * shape[2]), dtype, False
             return shape, dtype, by_column
+
+    def fields(self) -> dict[str, "_Field"]:
+        try:
+            shape, dtype, _ = self.header()
+        except Unreadable:
+            return {}
+        names = dtype.names if dtype.names and len(shape) == 1 else ()
+        return {name: _Field(self, name, shape[0], dtype) for name in names}
+
+    def records(self, start: int, stop: int) -> Iterator[NDArray[Any]]:
+        """Part of a vector of records, in pieces of bounded size."""
+        with self._opened() as (stream, _, _, dtype):
+            check_fits(f"one record of {self}", dtype.itemsize)
+            rows = max(1, BATCH_BYTES // dtype.itemsize)
+            stream.seek(stream.tell() + start * dtype.itemsize)
+            for first in range(start, stop, rows):
+                fill(batch := np.empty(min(rows, stop - first), dtype), stream, self)
+                yield batch
 
     def whole(self) -> NDArray[Any]:
         with self._opened() as (stream, shape, by_column, dtype):
@@ -105,8 +126,18 @@ class NpyArray:
             return self._plain_offset() is not None
 
     def span(self, turned: bool, start: int, stop: int, rows: int) -> Iterator[NDArray[Any]]:
+        with self._opened() as (_, shape, by_column, _):
+            if len(shape) == 3 and turned:
+                raise InputError(f"{self} has shape {shape}: its first axis must count the traces")
+        for batch in self._lines(turned, start, stop, rows):
+            if len(shape) == 3 and by_column:  # stored with the steps varying faster
+                yield batch.reshape(-1, shape[2], shape[1]).swapaxes(1, 2).reshape(batch.shape)
+            else:
+                yield batch
+
+    def _lines(self, turned: bool, start: int, stop: int, rows: int) -> Iterator[NDArray[Any]]:
         with self._opened() as (stream, shape, by_column, dtype):
-            shape = shape if len(shape) > 1 else (1, *shape)
+            shape = (shape[0], math.prod(shape[1:])) if len(shape) > 1 else (1, *shape)
             lines, length = shape[::-1] if by_column else shape  # as they are stored
             size, plain = length * dtype.itemsize, self._plain_offset()
             through = turned == by_column and stop - start == lines  # one pass in stored order
@@ -137,6 +168,47 @@ class NpyArray:
                     yield batch
 
 
+@dataclass(frozen=True)
+class _Field:
+    """One field of a vector of records."""
+
+    array: NpyArray
+    name: str
+    count: int
+    record: np.dtype[Any]
+
+    def __str__(self) -> str:
+        return f"field {self.name!r} of {self.array}"
+
+    def header(self) -> tuple[tuple[int, ...], np.dtype[Any], bool]:
+        each = self.record[self.name]
+        return (
+            (self.count, math.prod(each.shape)) if each.shape else (self.count,),
+            each.base,
+            False,
+        )
+
+    def seeks(self) -> bool:
+        return self.array.member is None
+
+    def whole(self) -> NDArray[Any]:
+        check_fits(self, self.count * self.record[self.name].itemsize)
+        values = np.empty(self.count, self.record[self.name])
+        for rows, batch in numbered(self.array.records(0, self.count)):
+            values[rows] = batch[self.name]
+        return values
+
+    def span(self, turned: bool, start: int, stop: int, rows: int) -> Iterator[NDArray[Any]]:
+        if turned:
+            raise InputError(f"{self} has a trace in each record, not in each column")
+        if not self.record[self.name].shape:
+            yield self.whole()[None]
+            return
+        for batch in self.array.records(start, stop):
+            values = batch[self.name].reshape(len(batch), -1)
+            yield from (values[at : at + rows] for at in range(0, len(values), rows))
+
+
 @lru_cache(maxsize=256)
 def _check_sum(path: Path, member: str, changed: int) -> None:
     """Read the member through, so that zipfile checks its CRC. `changed` is a key of the cache."""
@@ -150,9 +222,21 @@ def read_array(path: Path) -> NDArray[Any]:
     return NpyArray(path).whole()
 
 
+def read_chunks(paths: Sequence[Path]) -> NDArray[Any]:
+    """The rows of several small .npy files, one after the other."""
+    check_fits(paths[0].parent, sum(path.stat().st_size for path in paths))
+    chunks = [np.atleast_1d(read_array(path)) for path in paths]
+    for path, chunk in zip(paths, chunks, strict=True):
+        if (chunk.shape[1:], chunk.dtype.kind) != (chunks[0].shape[1:], chunks[0].dtype.kind):
+            raise InputError(f"the rows of {path} differ in shape or type from those of {paths[0]}")
+    return np.concatenate(chunks)
+
+
 def read_npy(path: Path, reading: Reading) -> TraceSet:
+    if (array := NpyArray(path)).fields():
+        return from_named(path, "npy", {path.stem: array}, reading)[1]
     reading.pick(path, ["traces"])
-    return from_array(path, "npy", NpyArray(path), reading.layout)
+    return from_array(path, "npy", array, reading.layout)
 
 
 def members(path: Path) -> list[str]:
@@ -171,7 +255,7 @@ def from_npy_arrays(
     path: Path, kind: str, arrays: Mapping[str, NpyArray], reading: Reading
 ) -> TraceSet:
     others = {name: array for name, array in arrays.items() if name != EMBEDDED}
-    traces = from_arrays(path, kind, others, reading)[1]
+    traces = from_named(path, kind, others, reading)[1]
     if EMBEDDED not in arrays:
         return traces
     attributes = embedded_attributes(path, str(arrays[EMBEDDED].whole()))

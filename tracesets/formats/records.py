@@ -149,3 +149,14 @@ def scaling(
     if header := {key: value for key, value in header.items() if value != ""}:
         attributes["provenance"] = {"header": header}
     return attributes
+
+
+def unscaled(
+    path: Path, interval: float, division: float, offset: float, **header: Any
+) -> dict[str, Any]:
+    """Like `scaling`, where no right formula for volts is known.
+
+    The scope's vertical setting is kept, so that codes of different settings are not compared.
+    """
+    attributes = scaling(path, interval, vertical=f"{division:g} V/div at {offset:g} V", **header)
+    return {key: value for key, value in attributes.items() if not key.startswith("volts_")}

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
-from ladderlab.tracesets.formats.records import blaming, scaling
+from ladderlab.tracesets.formats.records import blaming, scaling, unscaled
 from ladderlab.tracesets.limits import check_fits
 from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.traceset import Held, Seekable, TraceSet, check_matrix
@@ -17,17 +17,23 @@ _GROWTH = 17  # for each byte, the library keeps a code, and a voltage and a tim
 _MODELS = ("B", "C", "E", "Z", "2", "4", "5", "6", "7", "8", "DHO")  # of detect_model; Rigol's only
 
 
+def is_rigol(path: Path) -> bool:
+    from RigolWFM import detect_model
+
+    try:
+        return detect_model(str(path)) in _MODELS
+    except PermissionError:
+        raise
+    except Exception:  # the library's own, at a signature that it does not know
+        return False
+
+
 def _load(path: Path, reading: Reading) -> tuple[Any, Any, NDArray[Any]]:
     """The file, the chosen channel and its one trace."""
-    from RigolWFM import Wfm, detect_model
+    from RigolWFM import Wfm
 
     check_fits(path, _GROWTH * path.stat().st_size)
-    kind = "a Tektronix, Keysight or Rigol waveform"
-    with blaming(path, kind), np.errstate(all="ignore"):
-        if (model := detect_model(str(path))) not in _MODELS:
-            raise InputError(
-                f"{path} is not {kind}; it looks like a {model} file: export it as CSV"
-            )
+    with blaming(path, "a Rigol waveform"), np.errstate(all="ignore"):
         waveform = Wfm.from_file(str(path))
     if not (channels := [channel for channel in waveform.channels if channel.volts is not None]):
         raise InputError(f"{path} holds no analog waveform")
@@ -45,7 +51,12 @@ def read_rigol(path: Path, reading: Reading) -> TraceSet:
         gain = -float(channel.y_scale)
         offset = round(float(channel.volts[0]) - gain * int(trace[0, 0]), 12)
     header = {"instrument": str(waveform.header_name), "channel": channel.name}
-    attributes = scaling(path, float(channel.seconds_per_point), gain, offset, **header)
+    interval = float(channel.seconds_per_point)
+    if "1000z" in waveform.parser_name:  # the library's volts are 15% off, and no formula is known
+        setting = float(channel.volt_per_division), float(channel.volt_offset)
+        attributes = unscaled(path, interval, *setting, **header)
+    else:
+        attributes = scaling(path, interval, gain, offset, **header)
 
     def span(start: int, stop: int, rows: int) -> Iterator[NDArray[Any]]:
         yield _load(path, reading)[2]  # loaded again, so that a folder is never all in memory

@@ -1,9 +1,11 @@
 """LeCroy's waveform format, on the wire and in `.trc` files.
 
 The layout is the waveform template in appendix II of the X-Stream remote control manual.
+The 7200 series has an older template, LECROY_1_0, with the same fields at other offsets.
 """
 
 import math
+import re
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +20,8 @@ from ladderlab.tracesets.reading import Reading
 from ladderlab.tracesets.traceset import TraceSet
 
 DESCRIPTOR_BYTES = 346
-TEMPLATES = ("LECROY_2_2", "LECROY_2_3")  # LECROY_1_0 has other offsets
+TEMPLATES = {"LECROY_1_0": 320, "LECROY_2_2": DESCRIPTOR_BYTES, "LECROY_2_3": DESCRIPTOR_BYTES}
+NUMBERED = ".000"  # stands for .001, .002 and so on, with which older scopes count their files
 LONGEST_PREFIX = 64  # an echoed query and a block header
 
 
@@ -52,6 +55,15 @@ class Waveform:
     times: NDArray[np.float64]  # seconds from the first trigger to each segment's
 
 
+def suffix_kind(suffix: str) -> str:
+    """A file's suffix in lower case, with all numbered ones as one."""
+    return NUMBERED if re.fullmatch(r"\.[0-9]{3}", suffix) else suffix.lower()
+
+
+def is_waveform(head: bytes) -> bool:
+    return b"WAVEDESC" in head[: LONGEST_PREFIX + 8]
+
+
 def read_descriptor(data: bytes | memoryview) -> Descriptor:
     base = bytes(data[: LONGEST_PREFIX + 8]).find(b"WAVEDESC")
     if base < 0:
@@ -67,21 +79,33 @@ def read_descriptor(data: bytes | memoryview) -> Descriptor:
 
     if text(16) not in TEMPLATES:
         raise InputError(f"the LeCroy template {text(16)!r} is not one of {', '.join(TEMPLATES)}")
-    if len(head) < DESCRIPTOR_BYTES:
+    if len(head) < (length := TEMPLATES[text(16)]):
         raise InputError(f"the LeCroy descriptor ends after {len(head)} bytes")
     (words,) = fields(32, "h")
-    blocks = fields(36, "7i")  # descriptor, text, reserved, trigger times, RIS, reserved, codes
-    (second_array,), (source,) = fields(64, "i"), fields(344, "h")
-    first, last = fields(124, "2i")
-    (segments,) = fields(144, "i")
-    gain, offset, top, bottom, bits, _, interval, start, screen_start = fields(156, "4f2hf2d")
-    second, minute, hour, day, month, year = fields(296, "d4Bh")
+    if text(16) == "LECROY_1_0":
+        described, notes, times, codes, second_array = fields(36, "5i")
+        blocks = described, notes, 0, times, 0, 0, codes
+        first, last, segments = fields(100, "3i")
+        gain, offset, top, bottom, bits, interval, start, screen_start = fields(120, "2f3hf2d")
+        second, minute, hour, day, month, year = fields(250, "d4Bh")
+        plugin, source = fields(294, "2h")
+        channel = f"{'ABCDEF'[plugin - 1]}{source}" if 1 <= plugin <= 6 else "unnamed"
+        instrument, unit = text(56), text(154, 48)
+    else:
+        blocks = fields(36, "7i")  # descriptor, text, reserved, trigger times, RIS, reserved, codes
+        (second_array,), (source,) = fields(64, "i"), fields(344, "h")
+        first, last = fields(124, "2i")
+        (segments,) = fields(144, "i")
+        gain, offset, top, bottom, bits, _, interval, start, screen_start = fields(156, "4f2hf2d")
+        second, minute, hour, day, month, year = fields(296, "d4Bh")
+        channel = f"C{source + 1}" if 0 <= source < 8 else "unnamed"
+        instrument, unit = text(76), text(196, 48)
 
     dtype = np.dtype(order + ("i2" if words else "i1"))
     samples, rest = divmod(last + 1 - first, segments) if segments else (0, 0)
     if (
         words not in (0, 1)
-        or min(*blocks, first, segments, samples, blocks[0] - DESCRIPTOR_BYTES) < 0
+        or min(*blocks, first, segments, samples, blocks[0] - length) < 0
         or rest
         or (last + 1) * dtype.itemsize > blocks[6]
         or (segments > 1 and blocks[3] < 16 * segments)
@@ -96,9 +120,9 @@ def read_descriptor(data: bytes | memoryview) -> Descriptor:
     if words and -(2**15) <= bottom < top - 2 < 2**15 - 2:
         rails = math.ceil(bottom), math.floor(top)
     return Descriptor(
-        instrument=text(76),
-        channel=f"C{source + 1}" if 0 <= source < 8 else "unnamed",
-        unit=text(196, 48),
+        instrument=instrument,
+        channel=channel,
+        unit=unit,
         order=order,
         dtype=dtype,
         bits=bits,

@@ -68,7 +68,7 @@ def test_byte_order_width_and_padding():
     ("at", "patch", "message"),
     [
         (0, b"X", "no LeCroy"),
-        (16, b"LECROY_1_0", "template"),
+        (16, b"LECROY_9_9", "template"),
         (48, struct.pack(">i", 16), "contradict"),
         (60, struct.pack(">i", -1), "contradict"),
         (64, struct.pack(">i", 8), "two arrays"),
