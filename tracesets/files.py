@@ -131,8 +131,10 @@ def _source(column: str) -> Path:
 
 
 def _side_files(column: str) -> list[Path]:
-    path = _source(column)
-    return [path] if path.suffix and path.is_file() else chunk_files(path)
+    """A bare word may be a column's name, so a folder counts only with a slash."""
+    if not (path := _source(column)).suffix and not {"/", os.sep} & set(column):
+        return []
+    return [path] if path.is_file() else chunk_files(path)
 
 
 def _open_file(path: Path, reading: Reading, first: int | None = None) -> TraceSet:

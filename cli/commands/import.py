@@ -31,11 +31,14 @@ def command(
     \b
     It reads, as tvla, attack and info do:
       .trs                    Riscure
-      .ets .h5 .hdf5          scared, ASCAD and other HDF5
-      .cwp .zip               ChipWhisperer projects
-      .trc .wfm .isf .bin     LeCroy, Tektronix, Keysight and Rigol
+      .ets .h5 .hdf5          scared, ASCAD, lascar, pyecsca and other HDF5
+      .cwp .zip .db           ChipWhisperer projects and ot-sca
+      .trc .000 .wfm .isf     LeCroy, Tektronix and Rigol; ELMO
+      .bin                    Keysight, Rigol, Rohde & Schwarz and Siglent
+      folders                 of any of these, ChipWhisperer 7's and SMAesH's
       .csv .tsv .txt .dat     those makers', PicoScope's and Siglent's exports, and plain tables
       .npy .npz .mat          NumPy and MATLAB
+      bare samples            with --dtype and --samples
 
     \b
     Examples:

@@ -121,9 +121,12 @@ def test_a_header_is_never_read_as_samples(tmp_path, read, write):
             read(path, dtype="int8", samples=1)
 
 
-def test_options_state_what_a_file_leaves_open(tmp_path, capsys):
+def test_options_state_what_a_file_leaves_open(tmp_path, capsys, monkeypatch):
     path = save(tmp_path / "a.npy", traces=CODES)
-    main(["info", str(path), "--json", "--rails", "-99,99", "--sample-rate", "5e6", "--measured"])
+    options = ["--json", "--rails", "-99,99", "--sample-rate", "5e6", "--measured"]
+    monkeypatch.setattr("sys.argv", ["ladderlab", "info", str(path), *options])
+    with pytest.raises(SystemExit, match="0"):
+        main()
     facts = json.loads(capsys.readouterr().out)
     assert (facts["rails"], facts["sample_rate"], facts["simulated"]) == ([-99, 99], 5e6, False)
 

@@ -24,7 +24,8 @@ def virtual(folder, parts=(0, 6)):
 
 @pytest.mark.parametrize("loss", ["file", "dataset", "rows", "values", "mapping"])
 def test_a_virtual_dataset_needs_all_its_sources(tmp_path, read, loss):
-    assert np.array_equal(read(path := virtual(tmp_path))[1], CODES)
+    path = virtual(tmp_path)
+    assert np.array_equal(read(path)[1], CODES)
     with h5py.File(tmp_path / "0.h5", "w") as file:
         if loss == "rows":
             file["part"] = CODES[:4]
