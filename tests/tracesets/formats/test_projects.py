@@ -143,7 +143,7 @@ def test_a_partial_or_damaged_smaesh_set(tmp_path, read):
     assert np.array_equal(samples, np.delete(CODES, slice(3, 9), 0))
     assert np.array_equal(traces.columns["umsk_key"](), np.delete(KEYS, slice(3, 9), 0))
     assert traces.attributes["provenance"]["files"]["not_read"] == ["missing chunk a"]
-    np.save(tmp_path / "traces/c.npy", CODES[:4])
+    np.save(tmp_path / "traces/c.npy", CODES[9:] + 1)
     with pytest.raises(InputError, match="SHA-256"):
         read(tmp_path)
 
