@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from ladderlab import InputError
 from ladderlab.tracesets import folders
 from ladderlab.tracesets.copies import check_files
-from ladderlab.tracesets.formats.rohde import settings_of
+from ladderlab.tracesets.formats.named import ArrayLabels
+from ladderlab.tracesets.formats.rohde import samples_of, settings_of
 from ladderlab.tracesets.groups import chunk_files, read_column
 from ladderlab.tracesets.join import joined
 from ladderlab.tracesets.outline import from_outline
@@ -102,7 +103,13 @@ def check_apart(fixed: Stored, random: Stored) -> None:
     if shared := ours & theirs:
         raise InputError(f"{min(shared)} is given as both classes")
     if len(ours | theirs) > 2 and not any(map(is_one_set, fixed.paths + random.paths)):
-        check_files(ours, theirs)
+        check_files(set(map(_with_samples, ours)), set(map(_with_samples, theirs)))
+
+
+def _with_samples(file: str) -> str:
+    """Of a Rohde & Schwarz pair, the file of samples. Two captures may have equal settings."""
+    paired = file.lower().endswith(".bin") and samples_of(Path(file)).is_file()
+    return str(samples_of(Path(file))) if paired else file
 
 
 def open_traces(
@@ -138,7 +145,13 @@ def _side_files(column: str) -> list[Path]:
 
 
 def _open_file(path: Path, reading: Reading, first: int | None = None) -> TraceSet:
-    return as_stated(from_outline(read_source(path, reading, first)), reading)
+    traces = read_source(path, reading, first)
+    if first is not None and isinstance(traces.columns.get("group"), ArrayLabels):
+        raise InputError(
+            f"{path} has an array for each class, so --traces would take the fixed class first. "
+            "Leave it out, or import each array with --channel NAME and give the two files"
+        )
+    return as_stated(from_outline(traces), reading)
 
 
 def _with_column(traces: TraceSet, column: str) -> TraceSet:

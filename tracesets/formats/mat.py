@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ladderlab import InputError
 from ladderlab.tracesets.arrays import Array
 from ladderlab.tracesets.formats.hdf5 import Dataset, opened, plain
-from ladderlab.tracesets.formats.named import from_named
+from ladderlab.tracesets.formats.named import ArrayLabels, from_named
 from ladderlab.tracesets.formats.records import blaming, scaling
 from ladderlab.tracesets.formats.written import check_written
 from ladderlab.tracesets.limits import MAX_ARRAYS, check_count, check_fits
@@ -96,7 +96,8 @@ def read_mat(path: Path, reading: Reading) -> TraceSet:
         )
     traces = from_named(path, "mat", variables, reading)[1]
     columns = {
-        name: partial(_by_trace, read, traces.traces) for name, read in traces.columns.items()
+        name: read if isinstance(read, ArrayLabels) else partial(_by_trace, read, traces.traces)
+        for name, read in traces.columns.items()
     }
     attributes = dict(traces.attributes)
     if "Tinterval" in columns and (interval := columns["Tinterval"]()).size == 1:  # PicoScope's

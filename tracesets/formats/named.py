@@ -1,10 +1,12 @@
 """A file's named arrays, where some are records or two are the fixed and the random class."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
+
+from numpy.typing import NDArray
 
 from ladderlab.tracesets.arrays import Array, from_array, from_arrays
 from ladderlab.tracesets.attributes import SCALE
@@ -23,6 +25,16 @@ _CLASS = re.compile(
 class Compound(Protocol):
     def fields(self) -> Mapping[str, Array]:
         """An array for each field. There are none unless this is an array of records."""
+
+
+@dataclass(frozen=True)
+class ArrayLabels:
+    """The column `group` of a file with an array for each class. The fixed class comes first."""
+
+    read: Callable[[], NDArray[Any]]
+
+    def __call__(self) -> NDArray[Any]:
+        return self.read()
 
 
 def add_fields(to: dict[str, Array], name: str, fields: Mapping[str, Array]) -> None:
@@ -78,4 +90,7 @@ def read_classes(
         columns = {rest: arrays[names[rest]].whole for rest in pairs if rest not in chosen}
         parts.append(replace(part, columns=columns, attributes={**part.attributes, **scale}))
     check_not_turned(parts[0], parts[1], reading)
-    return arrays[fixed[chosen[0]]], replace(two_classes(*parts), path=path)
+    both = two_classes(*parts)
+    labelled = dict(both.columns)
+    labelled["group"] = ArrayLabels(labelled["group"])
+    return arrays[fixed[chosen[0]]], replace(both, path=path, columns=labelled)

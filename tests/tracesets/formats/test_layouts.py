@@ -82,6 +82,14 @@ def test_both_classes_in_one_file(tmp_path, read, name, form):
     assert traces.attributes["sample_rate"] == 1e6
 
 
+@pytest.mark.parametrize("name", ["a.npz", "a.h5", "a.mat"])
+def test_the_first_traces_of_both_classes_are_refused(tmp_path, name):
+    path = save(tmp_path / name, fixed=CODES[:5], random=CODES[5:])
+    with pytest.raises(InputError, match="--traces would take the fixed class first"):
+        open_traces(path, 4)
+    assert open_traces(path, 4, Reading(channel="random")).traces == 7
+
+
 def test_inputs_named_after_the_classes_are_no_traces(tmp_path, read):
     path = save(tmp_path / "a.npz", traces=CODES, fixed=KEYS[:6], random=KEYS[6:])
     assert np.array_equal(read(path)[1], CODES)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ladderlab import InputError
-from ladderlab.tracesets.files import Stored, open_traces
+from ladderlab.tracesets.files import Stored, check_apart, open_traces
 from ladderlab.tracesets.reading import Reading
 
 CODES = np.random.default_rng(0).integers(-100, 100, (3, 50, 2))  # acquisition, sample, channel
@@ -58,6 +58,16 @@ def test_a_rohde_schwarz_history_of_two_channels(tmp_path, read, form, stamps):
     assert scale == pytest.approx([1e9, 5 / 253, 3.5] if form < 4 else [1e9, 1, 0])
     if stamps:
         assert traces.columns["trigger_time"]().tolist() == [0, 0.25, 0.5]
+
+
+def test_rohde_schwarz_copies_are_told_by_their_samples(tmp_path):
+    for name, values in ("f1", CODES), ("f2", CODES + 1), ("r1", CODES + 2):
+        rohde(tmp_path / f"{name}.bin", values)
+    classes = Stored((tmp_path / "f*.bin",)), Stored((tmp_path / "r*.bin",))
+    check_apart(*classes)
+    rohde(tmp_path / "r2.bin", CODES)
+    with pytest.raises(InputError, match=r"r2\.Wfm\.bin is a copy of .*f1\.Wfm\.bin"):
+        check_apart(*classes)
 
 
 def test_a_rohde_schwarz_pair_counts_once(tmp_path, read):
