@@ -17,7 +17,15 @@ from ladderlab.tracesets.attributes import SCALE
 from ladderlab.tracesets.copies import Originals
 from ladderlab.tracesets.mixtures import fixed_class, joint_coverage
 from ladderlab.tracesets.outline import common_map
-from ladderlab.tracesets.traceset import Held, Seekable, TraceSet, Unreadable, reader, stored_labels
+from ladderlab.tracesets.traceset import (
+    CLASS_NAME,
+    Held,
+    Seekable,
+    TraceSet,
+    Unreadable,
+    reader,
+    stored_labels,
+)
 
 # The relative difference that is rounding. A rate may come from a column of rounded times.
 _TOLERANCE = dict.fromkeys(SCALE, 1e-9) | {"sample_rate": 1e-3}
@@ -37,6 +45,8 @@ def check_alike(one: TraceSet, other: TraceSet) -> None:
     channels = {each.get("header", {}).get("channel") for each in said} - {None}
     if len(channels) < 2 and said[0].get("channel") in said[1].get("channels", ()):
         channels = {each["channel"] for each in said}  # a position gave another in each
+        if all("source" in each for each in said):  # a file's two classes, imported one by one
+            channels = {CLASS_NAME.sub("_", name, 1).strip("_") for name in channels}
     if len(channels) > 1:
         raise InputError(
             f"{one.path} and {other.path} hold different channels, "

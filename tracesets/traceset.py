@@ -18,6 +18,9 @@ from ladderlab.tracesets.samplemap import SampleMap
 BATCH_BYTES = 1 << 24
 LABEL_COLUMNS = ("group", "groups", "labels")
 LABEL_NAME = re.compile(r"groups?|labels?|class(es)?", re.IGNORECASE)
+CLASS_NAME = re.compile(
+    r"(?:^|[_/ -])(?:(?P<fixed>fix(?:ed)?)|ra?nd(?:om)?)(?:$|[_/ -])", re.IGNORECASE
+)
 
 RowReader = Callable[[int, int, int], Iterator[NDArray[Any]]]  # start, stop, most rows at a time
 _Batch = TypeVar("_Batch", bound=Sized)

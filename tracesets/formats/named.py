@@ -13,12 +13,9 @@ from ladderlab.tracesets.attributes import SCALE
 from ladderlab.tracesets.join import two_classes
 from ladderlab.tracesets.layout import check_not_turned
 from ladderlab.tracesets.reading import Reading
-from ladderlab.tracesets.traceset import TraceSet
+from ladderlab.tracesets.traceset import CLASS_NAME, TraceSet
 
 _TRACES = re.compile(r"traces?|samples|waves?|leakages?", re.IGNORECASE)
-_CLASS = re.compile(
-    r"(?:^|[_/ -])(?:(?P<fixed>fix(?:ed)?)|ra?nd(?:om)?)(?:$|[_/ -])", re.IGNORECASE
-)
 
 
 @runtime_checkable
@@ -75,8 +72,8 @@ def read_classes(
     fixed: dict[str, str] = {}  # by what is left of a name without its class
     random: dict[str, str] = {}
     for name in arrays:
-        if found := _CLASS.search(name):
-            (fixed if found["fixed"] else random)[_CLASS.sub("_", name, 1).strip("_")] = name
+        if found := CLASS_NAME.search(name):
+            (fixed if found["fixed"] else random)[CLASS_NAME.sub("_", name, 1).strip("_")] = name
     pairs = [rest for rest in fixed if rest in random]
     chosen = [rest for rest in pairs if not rest or _TRACES.fullmatch(rest)]
     if len(chosen) != 1 or len(arrays[fixed[chosen[0]]].header()[0]) < 2:

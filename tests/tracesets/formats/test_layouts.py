@@ -8,6 +8,7 @@ import pytest
 from scipy.io import savemat
 
 from ladderlab import InputError
+from ladderlab.campaigns.convert import import_traces
 from ladderlab.cli.main import main
 from ladderlab.tracesets.files import open_traces
 from ladderlab.tracesets.groups import read_groups
@@ -88,6 +89,17 @@ def test_the_first_traces_of_both_classes_are_refused(tmp_path, name):
     with pytest.raises(InputError, match="--traces would take the fixed class first"):
         open_traces(path, 4)
     assert open_traces(path, 4, Reading(channel="random")).traces == 7
+
+
+@pytest.mark.parametrize(("name", "form"), [("a.npz", "{}"), ("a.h5", "{}/traces")])
+def test_classes_imported_one_by_one_meet_again(tmp_path, name, form):
+    arrays = {form.format("fixed"): CODES[:5], form.format("random"): CODES[5:]}
+    path, outs = save(tmp_path / name, **arrays), []
+    for channel in "fixed", "random":
+        outs.append(out := tmp_path / f"{channel}.ets")
+        import_traces([path], out, reading=Reading(channel=channel))
+    done = import_traces(outs[:1], tmp_path / "both.ets", random=outs[1:], traces=4)
+    assert (done["fixed_traces"], done["random_traces"]) == (4, 4)
 
 
 def test_inputs_named_after_the_classes_are_no_traces(tmp_path, read):
