@@ -38,7 +38,7 @@ def counted(design, protection, job):
         (
             scheme.sample_secret(rng),
             scheme.base_point if public else scheme.sample_points(rng, 1)[0],
-            scheme.sample_randomness(rng, protection),
+            scheme.sample_randomness(rng, protection, fpga=True),
         )
         for _ in range(design.architecture.lanes)
     ]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from random import SystemRandom
 from typing import Any, NamedTuple
@@ -194,6 +195,7 @@ def _on_gateware(
     from ladderlab.targets.fpga.design import design_of
 
     design, rng = design_of(scheme.name, target, options, notify), SystemRandom()
+    draw = partial(scheme.sample_randomness, rng, protection, fpga=True)
 
     def job(request: Request) -> Computation:
         if ladder:
@@ -206,10 +208,7 @@ def _on_gateware(
         answers: dict[Request, tuple[bytes, int]] = {}
         for kind in dict.fromkeys(map(job, batch)):
             some = [request for request in batch if job(request) == kind]
-            runs = [
-                (secret, public or scheme.base_point, scheme.sample_randomness(rng, protection))
-                for _, secret, public in some
-            ]
+            runs = [(secret, public or scheme.base_point, draw()) for _, secret, public in some]
             done = core.compute(design, protection, kind, runs, usable_cores(), notify)
             answers |= dict(zip(some, done, strict=True))
         yield from ({"output": answers[r][0].hex(), "cycles": answers[r][1]} for r in batch)

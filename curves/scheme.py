@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from ladderlab import InputError
 from ladderlab.curves.field import NumberField, Operation, Recorder
-from ladderlab.curves.settings import MAX_BLINDING_BITS, Protection, Region, Window
+from ladderlab.curves.settings import MAX_BLINDING_BITS, SEED_BITS, Protection, Region, Window
 
 Point = tuple[Any, ...]  # projective coordinates
 Constants = tuple[Any, ...]  # field elements, tuples of them, and None
@@ -183,11 +183,18 @@ class Scheme(ABC):
         }
         return {name: size for name, size in sizes.items() if name in protection.countermeasures}
 
-    def sample_randomness(self, rng: Random, protection: Protection) -> bytes:
-        return b"".join(
-            self.field.encode(self.field.sample_unit(rng)) if name == "rpc" else rng.randbytes(size)
-            for name, size in self.randomness_layout(protection).items()
-        )
+    def sample_randomness(self, rng: Random, protection: Protection, fpga: bool = False) -> bytes:
+        """An `fpga` core multiplies by scrambling's seed, so there a seed of 0 is drawn again."""
+
+        def draw(name: str, size: int) -> bytes:
+            if name == "rpc":
+                return self.field.encode(self.field.sample_unit(rng))
+            data = rng.randbytes(size)
+            while fpga and name == "scrambling" and data[0] % (1 << SEED_BITS) == 0:
+                data = rng.randbytes(size)
+            return data
+
+        return b"".join(draw(*part) for part in self.randomness_layout(protection).items())
 
     def decode_randomness(self, data: bytes, protection: Protection) -> Randomness:
         layout = self.randomness_layout(protection)

@@ -10,6 +10,7 @@ Swap = Literal["data", "address"]
 COUNTERMEASURES: tuple[Countermeasure, ...] = get_args(Countermeasure)
 REGIONS: tuple[Region, ...] = get_args(Region)
 MAX_BLINDING_BITS = 256
+SEED_BITS = 6  # the low bits of scrambling's byte that an FPGA core uses, as Sasdrich's does
 
 
 @dataclass(frozen=True)

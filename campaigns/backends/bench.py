@@ -75,7 +75,7 @@ def _controls(plan: Plan) -> list[Run]:
     """Two runs of neither class. Each keeps its randomness, so no countermeasure hides its data."""
     rng, scheme = Random(f"{plan.campaign.seed} controls"), plan.scheme
     return [
-        (scheme.sample_secret(rng), point, scheme.sample_randomness(rng, plan.protection))
+        (scheme.sample_secret(rng), point, plan.sample_randomness(rng))
         for point in scheme.sample_points(rng, 2)
     ]
 

@@ -13,6 +13,7 @@ from ladderlab import InputError, TargetError
 from ladderlab.campaigns.spec.campaign import Campaign
 from ladderlab.curves import Scheme, scheme_named
 from ladderlab.curves.scheme import Point
+from ladderlab.targets.fpga.catalogue import FPGAS
 from ladderlab.tracesets.source import Inputs, Rows, as_rows
 
 # Inputs are drawn by the block, each from its own seed and with both classes in equal number.
@@ -64,7 +65,7 @@ class Plan:
         return self.scheme.sample_points(rng, count, like)
 
     def sample_randomness(self, rng: Random) -> bytes:
-        return self.scheme.sample_randomness(rng, self.protection)
+        return self.scheme.sample_randomness(rng, self.protection, self.campaign.target in FPGAS)
 
     @property
     def output_size(self) -> int:

@@ -126,7 +126,7 @@ class SimulatedGateware:
         """Refuse a unit that never toggles: it would give pure noise, and pass any test."""
         scheme, rng = self._design.scheme, Random(0)
         secret = scheme.sample_secret(rng)
-        run = secret, scheme.base_point, scheme.sample_randomness(rng, self._protection)
+        run = secret, scheme.base_point, scheme.sample_randomness(rng, self._protection, fpga=True)
         core = SimulatedCore(self._design, self._model)
         toggles = np.zeros(TILE, np.uint32)
         for name in units:

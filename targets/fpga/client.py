@@ -17,8 +17,9 @@ CAUSES = {
     Error.LAMBDA: "λ is 0",
     Error.BUSY: "it was written to during a run",
     Error.FRAME: "it got a broken frame",
-    Error.SETTINGS: "it cannot do what its settings ask",
+    Error.SETTINGS: "it cannot do what its settings ask, or scrambling's seed is 0",
     Error.REDUNDANCY: "redundancy found that the two results differ",
+    Error.OPERANDS: "it was started without new operands",
 }
 
 Run = tuple[bytes, bytes, bytes]  # secret, point and randomness
@@ -130,7 +131,7 @@ class Client:
         self._loaded.add(self._core)
 
     def start(self) -> None:
-        if self._core not in self._loaded:  # the core would compute on leftovers, with no error
+        if self._core not in self._loaded:  # the core would refuse too
             raise InputError("load the operands before each run, and after the settings")
         self._loaded.remove(self._core)
         self._started.add(self._core)
@@ -149,7 +150,7 @@ class Client:
         """The output, as the scheme encodes it. An error that left the run alone is raised once."""
         if status := self._void[self._core] | self._link.read(Register.STATUS, 1)[0]:
             self._link.write(Register.STATUS, b"\0")
-            self._void[self._core] = status & (registers.VOIDING | Error.SETTINGS)
+            self._void[self._core] = status & (registers.VOIDING | registers.REFUSING)
             self._loaded.discard(self._core)  # the core may have lost some of them
             raise CoreError(status)
         scheme, layout, routines = self._scheme, self.design.layout, self.design.program.routines

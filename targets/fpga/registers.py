@@ -40,8 +40,10 @@ class Error(IntFlag):
     LAMBDA = 2  # λ is 0
     BUSY = 4  # a write or a start came during a run, and was ignored
     FRAME = 8  # the board's link saw a broken frame
-    SETTINGS = 16  # the design cannot do what the settings ask; nothing was run
+    SETTINGS = 16  # the settings ask what it cannot do, or scramble by 0; nothing was run
     REDUNDANCY = 32  # the two lanes disagree
+    OPERANDS = 64  # some were not written since the settings or the last start; nothing was run
 
 
 VOIDING = Error.RANGE | Error.LAMBDA | Error.REDUNDANCY  # then the results read as 0
+REFUSING = Error.SETTINGS | Error.OPERANDS  # likewise, and no run began

@@ -74,7 +74,8 @@ class _Single(_Bus):
 
         starting = Signal(SETTLING + 1)  # the settings may have been written a cycle before
         host.d.sync += starting.eq(Cat(accepted & (self.register == Register.GO), starting))
-        begin = starting[-1] & settings.valid
+        loaded = self._loaded(host, settings, accepted, starting[-1])
+        begin = starting[-1] & settings.valid & loaded
         host.d.comb += [
             self.busy.eq(starting.any() | processor.busy),
             self.trigger.eq(processor.trigger),
@@ -92,6 +93,7 @@ class _Single(_Bus):
             Error.BUSY: self.write & self.busy & ours,
             Error.FRAME: self.frame_error,
             Error.SETTINGS: starting[-1] & ~settings.valid | self.written(Register.CORE),
+            Error.OPERANDS: starting[-1] & settings.valid & ~loaded,
         }
         kept = Mux(accepted & (self.register == Register.STATUS), 0, status)
         raised = Cat(errors.get(error, Const(0)) for error in Error)
@@ -112,9 +114,26 @@ class _Single(_Bus):
         }
         # Clearing the status does not bring back what a fault has spoilt. Only a good run does.
         void, spoilt = Signal(), (status & int(VOIDING)).any()
-        host.d.sync += void.eq(spoilt | Mux(starting[-1], ~settings.valid, void))
+        host.d.sync += void.eq(spoilt | Mux(starting[-1], ~begin, void))
         self._answer(host, processor, plain, ~(self.busy | void | spoilt))
         return m
+
+    def _loaded(self, m: Module, settings: Settings, accepted: Value, start: Value) -> Value:
+        """Whether each scalar and operand that a run needs is new.
+
+        A run overwrites them, and the settings decide where they lie.
+        """
+        lanes = self.design.program.routines.lanes
+        needs = {Register.SCALAR + lane.number: Const(1) for lane in lanes}
+        needed = (settings.rpc if v in x.scale else Const(1) for x in lanes for v in x.operands)
+        needs |= enumerate(needed, Register.OPERAND)
+        fresh, loaded = Signal(len(needs)), Signal()
+        with m.If(start | accepted & (self.register == Register.SETTINGS)):
+            m.d.sync += fresh.eq(0)
+        with m.Elif(accepted):
+            m.d.sync += fresh.eq(fresh | Cat(self.register == register for register in needs))
+        m.d.sync += loaded.eq((fresh | ~Cat(needs.values())).all())
+        return loaded
 
     def _connect(
         self, m: Module, processor: Processor, settings: Settings, begin: Value, accepted: Value

@@ -8,14 +8,13 @@ from operator import xor
 from amaranth import Array, Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib.memory import Memory
 
+from ladderlab.curves.settings import SEED_BITS
 from ladderlab.targets.fpga.gateware.decoder import Slot
 from ladderlab.targets.fpga.graph import Variable
 from ladderlab.targets.fpga.program import Program
 from ladderlab.targets.fpga.units.base import NO_COLLISIONS, Ports, delayed
 
-# Primitive polynomials, by degree (Xilinx XAPP052, table 3).
-_POLYNOMIALS = {6: 0x61, 7: 0xC1}
-_SCRAMBLED_BITS = 6  # at least, as in Sasdrich's core
+_POLYNOMIAL = 0x61  # primitive, of degree SEED_BITS (Xilinx XAPP052, table 3)
 
 
 class HostPort:
@@ -95,7 +94,8 @@ class _Addresses:
         self._crossed: Value = Const(0)
         self._powers: list[Value] = []
         if True in program.choices["address"]:
-            self.bits = max(_SCRAMBLED_BITS, program.registers.bit_length())
+            assert program.registers < 1 << SEED_BITS
+            self.bits = SEED_BITS
             self._crossed = Signal(name="crossed")
             m.d.sync += self._crossed.eq((self._crossed ^ exchange) & ~host.reset)
             # Sasdrich's scrambling takes addresses from an LFSR, whose states are its seed times
@@ -105,7 +105,7 @@ class _Addresses:
             for i in range(self.bits):
                 self._powers.append(held := Signal(self.bits, name=f"power{i}"))
                 m.d.comb += held.eq(power)
-                power = held << 1 ^ Mux(held[-1], _POLYNOMIALS[self.bits], 0)
+                power = held << 1 ^ Mux(held[-1], _POLYNOMIAL, 0)
 
     def __call__(self, register: Value) -> Value:
         program = self._program

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from amaranth import Array, Cat, Const, Module, Mux, Signal, Value
 
-from ladderlab.curves.settings import COUNTERMEASURES, MAX_BLINDING_BITS, REGIONS
+from ladderlab.curves.settings import COUNTERMEASURES, MAX_BLINDING_BITS, REGIONS, SEED_BITS
 from ladderlab.targets.fpga.design import Design
 from ladderlab.targets.fpga.gateware.rom import rom
 from ladderlab.targets.fpga.layout import SETTINGS
@@ -22,7 +22,7 @@ class Settings:
         first, last, seed = self.bits[48:64], self.bits[64:80], self.bits[80:]
         on = dict(zip(COUNTERMEASURES, flags, strict=False))
         self.party, self.first, self.region = party[0], first, region
-        self.masked, self.factor_bytes = on["masked-swap"], factor
+        self.rpc, self.masked, self.factor_bytes = on["rpc"], on["masked-swap"], factor
         self.seed = Mux(on["scrambling"], seed, 0)
 
         def by_party(name: str) -> Value:
@@ -51,6 +51,7 @@ class Settings:
             & (flags & 0xFF - offered == 0)
             & (factor <= MAX_BLINDING_BITS // 8)
             & (on["blinding"] == factor.any())
+            & (~on["scrambling"] | seed[:SEED_BITS].any())
             & (first < last)
             & (last <= available)
         )

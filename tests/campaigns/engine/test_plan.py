@@ -1,5 +1,8 @@
+from random import Random
+
 import numpy as np
 import pytest
+from scipy import stats
 
 from ladderlab.campaigns import load
 from ladderlab.campaigns.engine.plan import Plan
@@ -47,3 +50,12 @@ def test_given_fixed_inputs_are_used():
     groups, inputs = plan.draw(0, 20)
     assert {*map(bytes, inputs.point[groups == 0])} == {plan.scheme.base_point}
     assert {*map(bytes, inputs.secret)} == {b"\x42" * 32}
+
+
+@pytest.mark.parametrize(("target", "least"), [("fpga-tiny", 1), ("cortex-m4", 0)])
+def test_scrambling_draws_each_seed_that_its_target_takes_equally_often(target, least):
+    variants = {"v": {"countermeasures": ["scrambling"]}}
+    plan, rng = Plan(load("x25519-rpc", target=target, variants=variants), "v"), Random(1)
+    counts = np.bincount([plan.sample_randomness(rng)[0] % 64 for _ in range(20_000)])
+    assert not counts[:least].any()
+    assert stats.chisquare(counts[least:]).pvalue > 1e-4

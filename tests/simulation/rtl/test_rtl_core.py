@@ -46,7 +46,7 @@ def draw(scheme, protection, rng):
     return (
         scheme.sample_secret(rng),
         scheme.sample_points(rng, 1)[0],
-        scheme.sample_randomness(rng, protection),
+        scheme.sample_randomness(rng, protection, fpga=True),
     )
 
 
@@ -96,7 +96,7 @@ def test_every_combination_of_countermeasures_in_every_region(scheme, target):
         if not design.variety.ladder_only:
             windows.append(Window("isogeny", 1, 3) if design.variety.sidh else WHOLE)
         for window in windows:
-            randomness = design.scheme.sample_randomness(rng, protection)
+            randomness = design.scheme.sample_randomness(rng, protection, fpga=True)
             check_run(
                 core, protection, window, (design.scheme.sample_secret(rng), point, randomness)
             )
@@ -171,7 +171,7 @@ def test_a_masked_swap_moves_as_much_for_either_bit():
 
     def largest_difference(*names):
         protection = Protection(frozenset(names))
-        runs = [scheme.sample_randomness(rng, protection) for _ in range(100)]
+        runs = [scheme.sample_randomness(rng, protection, fpga=True) for _ in range(100)]
         means = (
             mean_toggles(
                 core, protection, k, lambda s: s.memory and unit_of(s) == "registers", runs
@@ -218,6 +218,9 @@ BEFORE_THE_START = {
     "no such party": (spoil_settings(party=1), Error.SETTINGS),
     "no isogeny": (spoil_settings(region=2), Error.SETTINGS),
     "no steps": (spoil_settings(first=3), Error.SETTINGS),
+    "seed is 0": (spoil_settings(flags=0x05), Error.SETTINGS),
+    "seed is 0 in its six bits": (spoil_settings(flags=0x05, seed=0xC0), Error.SETTINGS),
+    "settings after the operands": (spoil_settings(), Error.OPERANDS),
     "too many steps": (spoil_settings(last=252), Error.SETTINGS),
 }
 
@@ -270,8 +273,10 @@ def test_no_traffic_on_the_bus_hangs_the_core():
         Protection(frozenset(design.variety.countermeasures), blinding_bits=256)
     )
     registers, started = [*Register, Register.OPERAND + 3, 0xFF], 0
+    run = draw(design.scheme, RPC, Random(5))
     for _ in range(150):
         core.client.configure(RPC, FEW)
+        core.client.load(*run)
         addresses = rng.choice(registers, 30) << 8 | rng.choice([*range(12), 255], 30)
         core.simulator.drive(
             addresses | rng.choice([0, 1, 2, 3, 255], 30) << 16 | WRITE * rng.integers(2, size=30)
@@ -280,7 +285,24 @@ def test_no_traffic_on_the_bus_hangs_the_core():
         core.wait(longest)
         started += core.client.cycles() > 0
     assert started > 50
-    check_run(core, RPC, WHOLE, draw(design.scheme, RPC, Random(5)))
+    check_run(core, RPC, WHOLE, run)
+
+
+@pytest.mark.parametrize("missing", [None, Register.SCALAR, Register.OPERAND, Register.OPERAND + 3])
+def test_the_core_starts_no_run_unless_all_operands_are_new(missing):
+    core = core_of("kummer")
+    run, write = draw(core.client.design.scheme, RPC, Random(5)), core.write
+    check_run(core, RPC, FEW, run)
+    if missing is not None:
+        with patch.object(core, "write", lambda at, data: at == missing or write(at, data)):
+            core.client.load(*run)
+    core.write(Register.GO, b"\1")
+    core.wait(0)
+    with pytest.raises(CoreError, match="without new operands"):
+        core.client.result()
+    assert not any(core.read(Register.RESULT, 16))
+    assert core.client.cycles() == 0
+    check_run(core, RPC, FEW, run)
 
 
 def test_a_client_starts_no_run_on_operands_that_are_used_up():

@@ -210,7 +210,7 @@ def test_the_bitstreams_netlist_computes_a_ladder_step(design, tmp_path, monkeyp
     scheme, rng, window = design.scheme, Random(1), Window("ladder", 1, 2)
     protection = Protection(frozenset({"rpc", "scrambling", "masked-swap"}), "address")
     secret, point = scheme.sample_secret(rng), scheme.sample_points(rng, 1)[0]
-    randomness = scheme.sample_randomness(rng, protection)
+    randomness = scheme.sample_randomness(rng, protection, fpga=True)
     client.identify()
     client.configure(protection, window)
     client.load(secret, point, randomness)
