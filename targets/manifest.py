@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ladderlab import InputError
-from ladderlab.tracesets.disk import SCRATCH_SUFFIX, replacing
+from ladderlab.tracesets.disk import replacing
 
 MANIFEST = "build.json"
 
@@ -49,8 +49,7 @@ def write_build(out: Path, facts: dict[str, Any], files: dict[str, bytes]) -> di
     summary = facts | {"files": {name: _digest(data) for name, data in files.items()}}
     files = files | {MANIFEST: (json.dumps(summary, indent=2) + "\n").encode()}
     own = own_files(out, summary)
-    scratches = {name + SCRATCH_SUFFIX: None for name in files}  # must be free too
-    for name, data in (files | scratches).items():
+    for name, data in files.items():
         path = out / name
         free = not path.exists() or name in own or (path.is_file() and path.read_bytes() == data)
         if not (_is_plain(out, name) and free):

@@ -1,12 +1,15 @@
 """Opening text, and writing so that no crash or full disk leaves a file that looks whole."""
 
+import glob
+import io
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from ladderlab import InputError
 
@@ -39,13 +42,69 @@ def check_room(folder: Path, needed: int) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A scratch name to write to, which becomes `path` once it is whole and on the disk."""
-    scratch = path.with_name(path.name + SCRATCH_SUFFIX)
+def replacing(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
+    """A scratch name to write to, which becomes `path` once it is whole and on the disk.
+
+    Each writer has its own. Without `overwrite`, only the first to finish gets `path`.
+    """
+    _remove_abandoned(path)
+    scratch = path.with_name(f"{path.name}.{os.getpid()}-{os.urandom(4).hex()}{SCRATCH_SUFFIX}")
     try:
         yield scratch
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
+        if not overwrite:
+            try:
+                path.touch(exist_ok=False)  # a hard link would be one step, but FAT has none
+            except FileExistsError:
+                raise InputError(f"{path} exists already") from None
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _remove_abandoned(path: Path) -> None:
+    """Delete the scratch files that killed processes left for `path`."""
+    for scratch in path.parent.glob(f"{glob.escape(path.name)}.*{SCRATCH_SUFFIX}"):
+        if owner := re.fullmatch(r"\.(\d{1,9})-[0-9a-f]{8}", scratch.stem.removeprefix(path.name)):
+            import psutil
+
+            if not psutil.pid_exists(int(owner[1])):
+                with suppress(OSError):
+                    scratch.unlink()
+
+
+class ShieldedFile(io.FileIO):
+    """A file for HDF5, which can crash the process once one of its writes has failed.
+
+    Here every write seems to succeed. `check`, and the end of `with`, raise the first failure.
+    """
+
+    _failure: BaseException | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        with self._deferring():
+            while rest and self._failure is None:
+                rest = rest[super().write(rest) :]
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        with self._deferring():
+            super().truncate(size)
+        return size or 0
+
+    @contextmanager
+    def _deferring(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, KeyboardInterrupt) as error:
+            self._failure = self._failure or error.with_traceback(None)
+
+    def check(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        self.check()

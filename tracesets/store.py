@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ladderlab import InputError
-from ladderlab.tracesets.disk import SCRATCH_SUFFIX, check_room, replacing
+from ladderlab.tracesets.disk import check_room, replacing
 from ladderlab.tracesets.export import Export
 from ladderlab.tracesets.formats.cwproject import write_cwp, write_zip
 from ladderlab.tracesets.formats.ets import write_ets
@@ -24,8 +24,8 @@ def check_new(out: Path, suffixes: Iterable[str]) -> None:
         kinds = " or ".join(suffixes)
         raise InputError(f"cannot write to {out}: name a {kinds} file in a folder that exists")
     data = out.with_name(f"{out.stem}_data") if out.suffix.lower() == ".cwp" else out
-    for path in out, data, out.with_name(out.name + SCRATCH_SUFFIX):
-        if path.is_symlink() or (path.exists() and path.suffix != SCRATCH_SUFFIX):
+    for path in out, data:
+        if path.is_symlink() or path.exists():
             raise InputError(f"{path} exists already")
 
 
@@ -38,7 +38,7 @@ def store(traces: TraceSet, out: Path, advance: Callable[[int], None]) -> list[s
         traces = with_outline(traces)
         kept = " but for its regions and steps" if "outline" in traces.attributes else ""
         warnings.append(f"the sample map is left out{kept}: only an .ets file has a place for it")
-    with replacing(out) as scratch:
+    with replacing(out, overwrite=False) as scratch:
         WRITERS[out.suffix.lower()](Export(traces, out, advance, warnings), scratch)
     return warnings
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
-from ladderlab.tracesets.disk import replacing
+from ladderlab.tracesets.disk import ShieldedFile, replacing
 from ladderlab.tracesets.formats import ets
 from ladderlab.tracesets.formats.hdf5 import opened
 from ladderlab.tracesets.samplemap import SampleMap
@@ -67,7 +67,7 @@ class TraceWriter:
     def _lay_out(
         self, path: Path, attributes: Mapping[str, Any], sample_map: SampleMap | None
     ) -> None:
-        with h5py.File(path, "w") as file:
+        with ShieldedFile(path, "w+") as disk, h5py.File(disk, "w") as file:
             ets.write_attributes(file, attributes)
             if sample_map is not None:
                 ets.write_sample_map(file.create_group("sample_map"), sample_map)

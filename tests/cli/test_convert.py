@@ -192,9 +192,11 @@ def test_a_killed_import_leaves_no_file_that_looks_finished(done, cli):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         assert child.stdout.readline().strip() == b"writing"
         child.kill()
-    assert sorted(path.name for path in Path().iterdir()) == ["a.npz", "b.ets.tmp"]
-    Path("renamed.ets").write_bytes(Path("b.ets.tmp").read_bytes())
+    (left,) = set(Path().iterdir()) - {Path("a.npz")}
+    assert left.match("b.ets.*.tmp")
+    Path("renamed.ets").write_bytes(left.read_bytes())
     assert cli("info", "renamed.ets").status == 2
     done("import", "a.npz", "--out", "b.ets")
     assert np.array_equal(samples("b.ets"), CODES)
+    assert not left.exists()
     assert before == (Path("a.npz").read_bytes(), Path("a.npz").stat().st_mtime_ns)

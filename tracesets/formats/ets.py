@@ -18,7 +18,7 @@ from ladderlab.tracesets.attributes import (
     check_types,
     check_version,
 )
-from ladderlab.tracesets.disk import check_room, replacing
+from ladderlab.tracesets.disk import ShieldedFile, check_room, replacing
 from ladderlab.tracesets.export import Export
 from ladderlab.tracesets.formats.foreign import read_foreign
 from ladderlab.tracesets.formats.hdf5 import (
@@ -96,7 +96,7 @@ def read_attributes(path: Path, file: Any) -> dict[str, Any]:
 
 def write_ets(export: Export, path: Path) -> None:
     traces = export.traces
-    with h5py.File(path, "w") as file:
+    with ShieldedFile(path, "w+") as disk, h5py.File(disk, "w") as file:
         file["finished"] = np.zeros(1, "<u8")
         write_attributes(file, traces.attributes)
         if traces.sample_map is not None:
@@ -113,6 +113,7 @@ def write_ets(export: Export, path: Path) -> None:
         samples = file.create_dataset("traces", shape, dtype)
         for rows, batch in export.batches():
             samples[rows] = batch
+            disk.check()
         file["finished"][0] = traces.traces
 
 
@@ -138,7 +139,7 @@ def update_attributes(path: Path, attributes: Mapping[str, Any], *, unique: bool
     with replacing(path) if unique else nullcontext(path) as changed:
         if unique:
             shutil.copy(path, changed)
-        with h5py.File(changed, "r+") as file:
+        with ShieldedFile(changed, "r+") as disk, h5py.File(disk, "r+") as file:
             write_attributes(file, attributes)
 
 

@@ -176,7 +176,6 @@ def link_the_sources(out):
         lambda out: (out / "build.json").write_text('{"image": "theirs"}'),
         lambda out: (out / "build.json").write_bytes(b"\xff["),
         lambda out: (out / "x25519-cw308-stm32f3.hex").write_text("theirs"),
-        lambda out: (out / "x25519-cw308-stm32f3.hex.tmp").write_text("theirs"),
         lambda out: (out / "x25519-cw308-stm32f3.elf").mkdir(),
         lambda out: (out / "sources").write_text("theirs"),
     ],
