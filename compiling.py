@@ -1,12 +1,14 @@
-"""Saying that numba is compiling, which otherwise looks like a hang.
+"""Keeping what numba compiles, and saying when it does, which otherwise looks like a hang.
 
 A kernel compiles inside its first call, on any thread, so this goes to the `ladderlab` logger.
 """
 
 import logging
+from contextlib import suppress
 from functools import cache
+from typing import Any
 
-from numba.core import event
+from numba.core import caching, event
 
 _LOOPS = {"simulation": "the simulator's loops", "analysis": "the statistics' loops"}
 
@@ -30,3 +32,26 @@ class _Listener(event.Listener):  # type: ignore[misc]
 def announce_compiles() -> None:
     """From now on. numba sends the event only for what its cache lacks."""
     event.register("numba:compile", _Listener())
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """numba's own ends the run if one of its files is damaged, or the disk is full."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # unpickling can raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(sig, data)
+
+
+def kept(kernel: Any) -> Any:
+    """In place of `njit`'s `cache=True`."""
+    if hasattr(kernel, "py_func"):  # it has none under NUMBA_DISABLE_JIT
+        kernel._cache = _Cache(kernel.py_func)
+    return kernel

@@ -10,7 +10,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from ladderlab.compiling import announce_compiles
+from ladderlab.compiling import announce_compiles, kept
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -26,7 +26,7 @@ def compiled(function: Function) -> Function:
     # No other fast-math flag: NaN must reach the sums. Nothing here allocates, so reference
     # counting, whose atomic operations the threads would fight over, is off.
     options = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-    return cast(Function, numba.njit(nogil=True, cache=True, **options)(function))
+    return cast(Function, kept(numba.njit(nogil=True, **options)(function)))
 
 
 def _prefetch_code(_typing: Any, array: Any, index: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 
-from ladderlab.compiling import announce_compiles
+from ladderlab.compiling import announce_compiles, kept
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -20,7 +20,7 @@ def kernel(function: F) -> F:
     """Compile once per machine, to run without the GIL. A kernel cannot allocate."""
     announce_compiles()
     function.__qualname__ += "_" + _REVISION.hexdigest()[:8]  # names the cache's file
-    return cast(F, numba.njit(function, cache=True, nogil=True, error_model="numpy", _nrt=False))
+    return cast(F, kept(numba.njit(function, nogil=True, error_model="numpy", _nrt=False)))
 
 
 def inlined(function: F) -> F:

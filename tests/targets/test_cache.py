@@ -31,3 +31,29 @@ def test_a_failed_build_leaves_nothing_that_looks_built(tmp_path):
     with pytest.raises(OSError):  # noqa: PT011
         cached("image", make)
     assert {path.name for path in tmp_path.iterdir()} <= {"image.lock"}
+
+
+@pytest.mark.parametrize("whole_folder", [False, True])
+@pytest.mark.parametrize("damage", ["cut", "changed", "deleted", "seal"])
+@pytest.mark.parametrize("earlier_release", [False, True])
+def test_what_is_damaged_is_built_again(tmp_path, whole_folder, damage, earlier_release):
+    builds, seal = [], tmp_path / "entry.sha256"
+
+    def make(folder):
+        builds.append(folder)
+        (folder / "build").mkdir()
+        (folder / "build/image").write_bytes(b"whole")
+        return folder / ("build" if whole_folder else "build/image")
+
+    def image():
+        return cached("entry", make) / ("image" if whole_folder else "")
+
+    file = image()
+    if earlier_release:
+        seal.unlink()
+    assert (image(), len(builds)) == (file, 1)
+    if damage == "deleted":
+        file.unlink()
+    else:
+        (seal if damage == "seal" else file).write_bytes(b"whale" if damage == "changed" else b"w")
+    assert (image().read_bytes(), image().read_bytes(), len(builds)) == (b"whole", b"whole", 2)
