@@ -3,6 +3,7 @@
 import io
 import logging
 import sys
+import traceback
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Annotated
@@ -45,7 +46,8 @@ def ladderlab(
       ladderlab run sidh-rpc
       ladderlab tvla fixed.npy random.npy
 
-    Exit status: 0 done, 1 a campaign's expect was not met, 2 bad input or a failed target.
+    Exit status: 0 done, 1 a campaign's expect was not met, 2 bad input or a failed target,
+    3 a fault in ladderlab.
     """
 
 
@@ -73,3 +75,6 @@ def main() -> None:
     except MemoryError:
         print("error: out of memory: test fewer samples or orders at a time", file=sys.stderr)
         sys.exit(2)
+    except Exception:  # Python's own status, 1, would read as a verdict
+        traceback.print_exc()
+        sys.exit(3)

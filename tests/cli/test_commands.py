@@ -119,3 +119,10 @@ def test_every_command_shows_examples_of_its_own_options(cli, name):
     assert examples
     options = text.rpartition("Options:")[2].split()
     assert set(re.findall(r"--[a-z-]+", " ".join(examples))) <= set(options)
+
+
+def test_a_crash_has_a_status_that_no_verdict_has(cli, monkeypatch):
+    monkeypatch.setattr("ladderlab.cli.main.app", lambda **_: 1 / 0)
+    crashed = cli("list")
+    assert crashed.status == 3
+    assert "ZeroDivisionError" in crashed.err
