@@ -81,7 +81,7 @@ class _Samples:
         self.passed, self.firm = np.zeros(shape, bool), np.zeros(shape, bool)
         self.nan, self.dead, self.touched, self.clipped, self.gross = np.zeros((5, shape[1]), bool)
         self.wild = np.zeros(shape[1], bool)
-        self.by_chance = 0.0
+        self.by_chance = self.bimodality = 0.0
         self.effect = detectable_effect(self.counts, level)
         if min(self.counts) < 2:
             return
@@ -100,6 +100,8 @@ class _Samples:
                     # A small class that leaks plainly is a far tail too.
                     many = many_wild(moments, both, columns, ends) & ~self.firm[0, columns]
                     self.wild[columns] = one_wild(moments, both, columns) | many
+        if self.bimodality:
+            self.effect = detectable_effect(self.counts, level, self.bimodality)
         self.nan[:] = np.isnan(self.t).any(axis=0)
         self.touched, self.clipped = find_clipping(moments, self.counts, noise)
         self.clipped &= ~self.nan
@@ -122,6 +124,8 @@ class _Samples:
     def _record(self, test: Welch, columns: slice) -> None:
         row = test.order - 1
         self.t[row, columns] = test.t
+        if test.order == 2:
+            self.bimodality = test.bimodality()[self.judged[columns]].max(initial=self.bimodality)
         self.passed[row, columns] = passed = test.passes(self.level)
         if passed.any():
             self.firm[row, columns][passed] = test.take(passed).holds_up(self.level)

@@ -11,6 +11,7 @@ from ladderlab.analysis.moments import ClassMoments, Floats
 
 CLASSIC_THRESHOLD = 4.5
 POWER = 0.95
+_POWER_Z = float(special.ndtri(POWER))
 
 # Traces in the smaller class, by order. benchmarks/calibrate.py derives them.
 MINIMUM_CLASS = {1: 30, 2: 200, 3: 500}
@@ -50,6 +51,24 @@ class Welch(NamedTuple):
             inflation = np.nan_to_num(np.abs(self.t) / self.studentized(), nan=1, posinf=1)
         limits: Floats = student_threshold(self.degrees_of_freedom(), level) * inflation
         return limits
+
+    def bimodality(self) -> Floats:
+        """At order 2, 4σ⁴ over the variance of the squares: 2 if Gaussian, and for two equally
+        likely modes the square of their distance from the mean over their own σ.
+
+        A class that happens to favour one mode has a skew, which widens its squares. So what
+        chance can explain of the skew is left out. A sample of two values alone gives 0: its
+        variance follows from its mean.
+        """
+        variance, spread, rest = np.zeros((3, len(self.t)))
+        with np.errstate(all="ignore"):
+            for each in self.fixed, self.random:
+                m = each.central
+                skew = np.nan_to_num(np.abs(m[3]) / np.sqrt(m[2]))
+                variance += m[2] / 2
+                rest += (m[4] - m[2] ** 2 - skew**2) / 2  # 0 for two values (Pearson)
+                spread += np.maximum(skew - 6 * m[2] / sqrt(each.count), 0) ** 2 / 2  # less 3σ
+            return np.where(rest > 1e-9 * variance**2, 4 * variance**2 / (rest + spread), 0)
 
     def passes(self, level: float) -> NDArray[np.bool_]:
         """Where Student's two-sided p-value is below `level`."""
@@ -155,8 +174,11 @@ def student_threshold(freedom: Any, level: float) -> Any:
     return -special.stdtrit(freedom, level / 2)
 
 
-def detectable_effect(counts: tuple[int, int], level: float) -> float | None:
-    """The Cohen's d that is found with 95% power in equally noisy classes, if any is."""
+def detectable_effect(counts: tuple[int, int], level: float, bimodality: float = 0) -> float | None:
+    """The Cohen's d that is found with 95% power in equally noisy classes, if any is.
+
+    At order 2 it depends on the sample's `Welch.bimodality`.
+    """
     n0, n1 = counts
     # At order 1 the z of `holds_up` is t √((N - 1) / (N - 2 + t²)), so it is below √(N - 1).
     if min(counts) < 2 or (z := _relabelling_threshold(min(counts), level)) ** 2 >= n0 + n1 - 1:
@@ -168,9 +190,29 @@ def detectable_effect(counts: tuple[int, int], level: float) -> float | None:
     # The noncentral t passes when Z + δ > threshold × s, with s² a χ² over its degrees of
     # freedom. Averaging over quantiles of s works where the library's noncentral t gives NaN.
     s = np.sqrt(special.chdtri(freedom, (np.arange(256) + 0.5) / 256) / freedom)
-    low, high = 0.0, threshold * float(s.max()) + 2
+    effect = _shift_to_pass(threshold * s) * sqrt(spread)
+    return effect * _cost_of_centring(counts, threshold, bimodality) if bimodality else effect
+
+
+def _cost_of_centring(counts: tuple[int, int], threshold: float, bimodality: float) -> float:
+    """How much larger an effect must be at order 2, because the classes' means are estimates.
+
+    An error of e standard deviations in a class's mean lowers the mean of its squares by
+    e²√b / 2 of their spread, and multiplies their variance by 1 + b e², for a bimodality b.
+    """
+    small, large = sorted(counts)
+    squares = special.chdtri(1, (np.arange(64) + 0.5) / 64)
+    e0, e1 = squares[:, None] / small, squares / large  # quantiles of each e²
+    error = np.sqrt((1 + bimodality * e0) / small + (1 + bimodality * e1) / large)
+    hurdles = threshold * error + sqrt(bimodality) / 2 * (e0 - e1)
+    return _shift_to_pass(hurdles / sqrt(1 / small + 1 / large)) / (threshold + _POWER_Z)
+
+
+def _shift_to_pass(hurdles: Floats) -> float:
+    """The δ at which a normal Z + δ passes one of these, drawn at random, with the stated power."""
+    low, high = 0.0, float(hurdles.max()) + 2
     for _ in range(40):
         shift = (low + high) / 2
-        enough = special.ndtr(shift - threshold * s).mean() >= POWER
+        enough = special.ndtr(shift - hurdles).mean() >= POWER
         low, high = (low, shift) if enough else (shift, high)
-    return high * sqrt(spread)
+    return high

@@ -4,8 +4,7 @@
 
 This derives `MINIMUM_CLASS`: per order, the least size from which on both stay within twice
 their nominal rates, for every distribution, imbalance and level below. Misses on the sample with
-two modes are shown apart: at order 2 they stay high for thousands of traces, which is a stated
-limit of the detectable effect.
+two modes are also shown apart, because at order 2 its detectable effect is larger.
 
 Such false-alarm rates are out of reach of plain Monte Carlo. Two-valued samples are enumerated.
 For the others, each class is a multinomial histogram drawn from a mixture of distributions
@@ -118,7 +117,12 @@ def missed(shape, size, order, level, rng):
     classes = [special.softmax(np.log(pmf) + sign * strengths, axis=1) for sign in (1, -1)]
     exact = welch.welch(*(moments(1e9 * pmfs, values) for pmfs in classes), order)
     effects = np.abs(exact.difference) / np.sqrt(np.mean(exact.variances, axis=0))
-    enough = np.flatnonzero(effects >= (welch.detectable_effect((size, size), level) or np.inf))
+    bimodality = 0
+    if order == 2:  # as the median set without a leak states it
+        quiet = (moments(rng.multinomial(size, pmf, 101), values) for _ in range(2))
+        bimodality = np.median(welch.welch(*quiet, order).bimodality())
+    stated = welch.detectable_effect((size, size), level, bimodality)
+    enough = np.flatnonzero(effects >= (stated or np.inf))
     if len(enough) == 0:
         return np.nan
     drawn = (moments(rng.multinomial(size, pmfs[enough[0]], 4000), values) for pmfs in classes)
@@ -154,7 +158,7 @@ def main():
                 name: np.max([missed(shape, size, order, level, rng) for level in LEVELS])
                 for name, shape in SHAPES.items()
             }
-            bimodal = misses.pop("two modes")
+            bimodal = misses["two modes"]
             miss = np.nan if np.isnan(misses["Gaussian"]) else np.nanmax(list(misses.values()))
             least = (least or size) if leak <= TOLERANCE and miss <= MISSES else None
             print(f"{order:5} {size:6} {plain:12.2g} {leak:10.3g} {miss:7.3f}", end="")

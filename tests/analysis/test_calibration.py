@@ -44,6 +44,34 @@ def test_the_detectable_effect_is_found_19_times_in_20(rng, sizes):
     assert low <= ttest(traces, groups).leaking.sum() <= high
 
 
+@pytest.mark.parametrize("sizes", [(200, 200), (1000, 1000), (300, 3000)])
+@pytest.mark.parametrize(("distance", "share"), [(4, 0.5), (16, 0.5), (100, 0.5), (16, 0.48)])
+@pytest.mark.parametrize("wider", [0, 1])
+def test_the_detectable_effect_holds_at_order_2_for_two_modes(rng, sizes, distance, share, wider):
+    groups, samples = np.repeat([0, 1], sizes), 1000
+    modes = np.where(rng.random((len(groups), samples)) < share, 1.0, -1.0)
+    noise = rng.normal(size=modes.shape)
+    quiet = distance * modes + noise
+    effect = ttest(quiet, groups, 2).detectable_effect
+    # The leak moves one class's modes apart, about the same mean.
+    centred = modes - (2 * share - 1)
+    apart, weights = distance, (sizes[wider], sizes[1 - wider])  # as Welch's t weighs the classes
+    for _ in range(5):  # that widens its squares, which are the effect's unit
+        spreads = [((a * centred + noise)[:, :100] ** 2).var() for a in (distance, apart)]
+        shift = effect * np.sqrt(np.average(spreads, weights=weights))
+        apart = np.sqrt(distance**2 + shift / centred.var())
+    leaky = np.where(groups[:, None] == wider, apart, distance) * centred + noise
+    found = ttest(leaky, groups, 2).leaking[1].sum()
+    assert found >= plausible(samples, 0.95)[0]
+
+
+def test_one_mode_costs_order_2_almost_nothing(rng):
+    groups, traces = np.arange(1000) % 2, rng.normal(size=(1000, 200))
+    traces[:, 0] = rng.integers(2, size=1000)  # two values alone
+    second = ttest(traces, groups, 2, alpha=2e-5).detectable_effect
+    assert second == pytest.approx(ttest(traces, groups, alpha=1e-5).detectable_effect, rel=0.01)
+
+
 def test_the_count_over_4_5_matches_chance(rng):
     result = ttest(rng.normal(size=(12, 200_000)), np.arange(12) % 2)
     assert result.over_4_5 > 100  # the normal distribution would predict 1.4
