@@ -22,6 +22,7 @@ from ladderlab.campaigns.report.page import write_report
 from ladderlab.campaigns.spec.campaign import Campaign
 from ladderlab.campaigns.spec.reader import load
 from ladderlab.tracesets.disk import check_room
+from ladderlab.tracesets.fingerprint import fingerprint, without_secret
 from ladderlab.tracesets.limits import check_memory
 
 RESULTS_VERSION = 1
@@ -140,7 +141,7 @@ def _attack(
         ).folder
 
     file = folder.traces(variant)
-    return run_attacks(
+    attacked = run_attacks(
         campaign,
         variant,
         file,
@@ -149,13 +150,25 @@ def _attack(
         progress=progress,
         cluster=workers,
     )
+    return attacked if campaign.fixed_secret is None else _withheld(attacked)
+
+
+def _withheld(attacked: Attacked) -> Attacked:
+    """Without what spells out a user's secret: the key, the guesses and the figures of them."""
+    for summary in attacked.summaries.values():
+        if "secret" in summary:
+            summary["secret"] = fingerprint(bytes.fromhex(summary["secret"]))
+        for key in summary.keys() & {"bits", "swaps"}:
+            summary[key] = "withheld"
+        summary.pop("details", None)
+    return Attacked(attacked.summaries, {})
 
 
 def _as_json(results: Results) -> dict[str, Any]:
     return {
         "format_version": RESULTS_VERSION,
         "ladderlab": version("ladderlab"),
-        "campaign": results.campaign.settings(),
+        "campaign": without_secret(results.campaign.settings()),
         "unmet": results.unmet,
         "variants": {name: outcome.summary for name, outcome in results.variants.items()},
     }

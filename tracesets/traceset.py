@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ladderlab import InputError
+from ladderlab.tracesets.fingerprint import without_secret
 from ladderlab.tracesets.limits import MAX_SAMPLES, MAX_TRACES, check_count, check_fits
 from ladderlab.tracesets.reading import channel_read
 from ladderlab.tracesets.samplemap import SampleMap
@@ -162,4 +163,6 @@ def describe(traces: TraceSet) -> dict[str, Any]:
             facts["random_traces"] = int(np.count_nonzero(labels == 1))
     if traces.sample_map is not None:
         facts["regions"] = list(dict.fromkeys(span.region for span in traces.sample_map.spans))
+    if isinstance(campaign := traces.attributes.get("campaign"), dict):
+        facts["campaign"] = without_secret(campaign)
     return facts | {key: value for key, value in traces.attributes.items() if key not in facts}

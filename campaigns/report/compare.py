@@ -9,6 +9,7 @@ from typing import Any
 from ladderlab import InputError
 from ladderlab.analysis import phrases
 from ladderlab.campaigns import wording
+from ladderlab.tracesets.fingerprint import without_secret
 
 Json = Mapping[str, Any]
 
@@ -63,6 +64,7 @@ def _places(summary: Json) -> list[Json]:
 
 def _weaker_settings(old: Json, new: Json) -> Iterator[str]:
     """Each setting that makes the new campaign a weaker test than the old."""
+    old, new = without_secret(old), without_secret(new)  # earlier releases wrote it in clear
     for key in ("test", "scheme", "fixed_secret", "fixed_point", "preprocess"):
         if old.get(key) != new.get(key) and not (key == "scheme" and key not in old):
             yield f"{key} was {old.get(key, 'unset')!s:.40} and is {new.get(key, 'unset')!s:.40}"

@@ -14,6 +14,7 @@ from ladderlab.curves.settings import Countermeasure, Protection, Region, Swap, 
 from ladderlab.simulation.models import LeakageModel, ScopeModel
 from ladderlab.targets.firmware.cpus import CPUS
 from ladderlab.targets.fpga.catalogue import FPGAS, CoreOptions, variety_of
+from ladderlab.tracesets import fingerprint
 
 MAX_TRACES = 10**8
 MAX_VARIANTS = 128
@@ -36,6 +37,8 @@ _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|com\d|lpt\d", re.IGNORECASE)
 
 
 def from_hex(text: str) -> bytes:
+    if text.startswith(fingerprint.PREFIX):
+        raise InputError(f"{text} is only a fingerprint: put the secret itself there, in hex")
     try:
         return bytes.fromhex(text)
     except ValueError:
@@ -87,7 +90,7 @@ class Campaign(_Table):
     chi_square: bool = False
     bivariate: Annotated[int, Field(ge=2)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 1
-    fixed_secret: str | None = None
+    fixed_secret: str | None = Field(default=None, repr=False)
     fixed_point: str | None = None
     points: Literal["random", "zero-value"] = "random"
     attacks: list[str] = []
@@ -318,6 +321,7 @@ class Campaign(_Table):
             variant["countermeasures"] = sorted(set(variant["countermeasures"]))
         return settings
 
-    def to_toml(self) -> str:
+    def to_toml(self, *, secret: bool = True) -> str:
         """A campaign file that repeats this one, whatever later defaults may be."""
-        return tomli_w.dumps(self.settings())
+        settings = self.settings()
+        return tomli_w.dumps(settings if secret else fingerprint.without_secret(settings))

@@ -150,5 +150,5 @@ def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
         text = "this key is required"
     else:
         wanted = problem["msg"].replace("Input should", "it should").replace("an object", "a table")
-        text = f"{wanted}, not {problem['input']!r:.80}"
+        text = wanted if "fixed_secret" in path else f"{wanted}, not {problem['input']!r:.80}"
     return f"{'.'.join(path)}: {text}" if path else text

@@ -7,6 +7,7 @@ from ladderlab import InputError, TargetError
 from ladderlab.campaigns.engine.plan import Plan
 from ladderlab.campaigns.spec.campaign import Campaign
 from ladderlab.simulation.cpu.labels import POINT, RANDOMNESS, SECRET
+from ladderlab.tracesets.fingerprint import fingerprint
 from ladderlab.tracesets.source import Inputs, Rows, as_rows
 
 
@@ -61,10 +62,12 @@ class ElfPlan(Plan):
         for secret, point, output in zip(inputs.secret, inputs.point, outputs, strict=True):
             given = secret.tobytes(), point.tobytes()
             if output.tobytes() != (answer := self._answer(*given)):
+                own = self.campaign.fixed_secret is not None and given[0] == self.secret
+                shown = fingerprint(self.secret) if own else given[0].hex()
                 raise TargetError(
                     f"{self.call.function} does not compute {self.campaign.scheme}, and so gets "
                     f"no verdict. {self._diagnose(*given, output.tobytes())} For secret "
-                    f"{given[0].hex():.128} and point {given[1].hex() or 'none':.128} it gave "
+                    f"{shown:.128} and point {given[1].hex() or 'none':.128} it gave "
                     f"{output.tobytes().hex():.128}, not {answer.hex():.128}"
                 )
 
