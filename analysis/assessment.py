@@ -13,10 +13,11 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ladderlab import InputError
 from ladderlab.analysis.examining import class_counts, examine, max_t
 from ladderlab.analysis.inputs import Rails, as_groups, as_tile, check_alpha, halved
-from ladderlab.analysis.moments import Moments
+from ladderlab.analysis.moments import Floats, Moments
 from ladderlab.analysis.result import TTestResult
 from ladderlab.analysis.verdict import Evidence
 from ladderlab.analysis.verdict.judged import Places
+from ladderlab.analysis.wild import many_wild, one_wild
 
 _MILESTONES = 32
 _BATCH = 126  # two batches of the simulator, so that no milestone cuts one short
@@ -107,6 +108,23 @@ class Assessment:
     def max_t(self) -> float | None:
         """The largest |t| so far, which is never judged; None until both classes have begun."""
         return max_t(self._moments) if min(class_counts(self._moments)) >= 2 else None
+
+    def spread(self) -> tuple[Floats, int, bool]:
+        """Without regard to class: each sample's variance, how many samples leave their code,
+        and whether some value lies so far out that no Gaussian noise gives it."""
+        moments, wild = self._moments, False
+        variance, ends = np.empty(moments.samples), moments.ends()
+        for columns in moments.stripes():
+            both = moments.of(range(4), columns)
+            variance[columns] = both.central[2]
+            wild |= bool(
+                (one_wild(moments, both, columns) | many_wild(moments, both, columns, ends)).any()
+            )
+        return (
+            variance,
+            int(np.count_nonzero(np.sqrt(np.abs(variance)) > moments.code_step / 2)),
+            wild,
+        )
 
     def examined(self, alpha: float, places: Places) -> TTestResult:
         """The result, which exists only at the planned count."""

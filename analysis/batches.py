@@ -1,7 +1,7 @@
 """Reading traces a batch at a time, whatever holds them."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from threading import Event
 from typing import Any
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ladderlab import InputError
 from ladderlab.analysis.executors import InShares, InTurn
 from ladderlab.analysis.inputs import as_array
-from ladderlab.analysis.loop import Batch, Executor, cut
+from ladderlab.analysis.loop import Accumulator, Batch, accumulate, cut
 from ladderlab.analysis.moments import STRIPE
 from ladderlab.tracesets.source import TileSink
 from ladderlab.tracesets.traceset import BATCH_BYTES, TraceSet, numbered
@@ -64,16 +64,18 @@ class ArrayFeed:
             raise InputError(f"traces must be traces × samples, not of shape {traces.shape}")
         self._array, self.dtype, self._tiles = traces, traces.dtype, 0
         self.traces, self.samples = traces.shape
-        self._long = self.samples >= 4 * STRIPE
+        self._width = self.samples
 
-    def executor(self, threads: int) -> Executor:
-        """With long traces the threads share one set of sums, which would be large to copy."""
+    def read(self, accumulators: Sequence[Accumulator], task: str, threads: int) -> None:
+        """In the first reading of long traces, the threads share one set of sums."""
         threads = min(threads, 1 + self.traces * self.samples // _TILE)
-        return InTurn(threads) if self._long else InShares(threads)
+        self._width = STRIPE if self.samples >= 4 * STRIPE and not task else self.samples
+        tiled = self._width < self.samples
+        accumulate(self, accumulators, executor=InTurn(threads) if tiled else InShares(threads))
 
     def batches(self, rows: range, stop: Event) -> Iterator[Batch]:
-        width = STRIPE if self._long else self.samples
-        return (Batch(some, partial(self._pour, some, width)) for some in cut(rows, _TILE // width))
+        height = max(1, _TILE // self._width)
+        return (Batch(some, partial(self._pour, some, self._width)) for some in cut(rows, height))
 
     def _pour(self, rows: range, width: int, sink: TileSink) -> None:
         for left in range(0, self.samples, width):

@@ -11,16 +11,18 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ladderlab.analysis.loop import Advance, Batch, Detector, Feed
+from ladderlab.analysis.loop import Accumulator, Advance, Batch, Feed
 from ladderlab.analysis.threads import split_work
 
 
-def _update(detectors: Sequence[Detector], trace: int, sample: int, tile: NDArray[Any]) -> None:
+def _update(detectors: Sequence[Accumulator], trace: int, sample: int, tile: NDArray[Any]) -> None:
     for detector in detectors:
         detector.update(trace, sample, tile)
 
 
-def fill(feed: Feed, detectors: Sequence[Detector], rows: range, stop: Event) -> Iterator[Advance]:
+def fill(
+    feed: Feed, detectors: Sequence[Accumulator], rows: range, stop: Event
+) -> Iterator[Advance]:
     """One batch after the other, on the calling thread."""
     for batch in feed.batches(rows, stop):
         if stop.is_set():
@@ -41,7 +43,7 @@ class InShares:
     def run(
         self,
         feed: Feed,
-        detectors: Sequence[Detector],
+        detectors: Sequence[Accumulator],
         stretches: Sequence[range],
         due: Callable[[], bool],
     ) -> Generator[Advance, None, None]:
@@ -53,7 +55,7 @@ class InShares:
         shares = [[detector.share(part) for detector in detectors] for part in parts[1:]]
         done = dict.fromkeys(parts, 0)
 
-        def work(own: Sequence[Detector], part: range) -> None:
+        def work(own: Sequence[Accumulator], part: range) -> None:
             for report in fill(feed, own, part, stop):
                 done[part] = report.done - part.start
 
@@ -119,7 +121,7 @@ class InTurn:
     def run(
         self,
         feed: Feed,
-        detectors: Sequence[Detector],
+        detectors: Sequence[Accumulator],
         stretches: Sequence[range],
         due: Callable[[], bool],
     ) -> Generator[Advance, None, None]:

@@ -13,8 +13,8 @@ from ladderlab.analysis.verdict.judged import Places
 from ladderlab.tracesets.source import TileSink
 
 
-class Detector(Protocol):
-    """A test whose labels are fixed before it starts."""
+class Accumulator(Protocol):
+    """What the loop fills. Any labels that it needs are fixed before it starts."""
 
     def update(self, first_trace: int, first_sample: int, tile: NDArray[Any]) -> None:
         """Add consecutive traces × consecutive samples. Each value must come exactly once."""
@@ -27,6 +27,10 @@ class Detector(Protocol):
 
     def mark(self, count: int) -> None:
         """Exactly the first `count` traces are in: note how the test stands."""
+
+
+class Detector(Accumulator, Protocol):
+    """A test."""
 
     def evidence(self, alpha: float, places: Places) -> Evidence: ...
 
@@ -73,7 +77,7 @@ class Executor(Protocol):
     def run(
         self,
         feed: Feed,
-        detectors: Sequence[Detector],
+        detectors: Sequence[Accumulator],
         stretches: Sequence[range],
         due: Callable[[], bool],
     ) -> Generator[Advance, None, None]:
@@ -82,7 +86,7 @@ class Executor(Protocol):
 
 def accumulate(
     feed: Feed,
-    detectors: Sequence[Detector],
+    detectors: Sequence[Accumulator],
     *,
     executor: Executor,
     store: Store | None = None,

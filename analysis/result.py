@@ -35,6 +35,7 @@ class TTestResult(Judged):
     over_4_5_by_chance: float
     classic_samples: int | None  # over 4.5 with one sign in both halves; None without halves
     growth: tuple[tuple[int, float], ...] = field(repr=False)  # (traces, max |t|)
+    conditioned: dict[str, Any] | None = None  # that view's max_t, threshold and steps
 
     @property
     def traces(self) -> int:
@@ -93,6 +94,7 @@ class TTestResult(Judged):
             "over_4_5": self.over_4_5,
             "over_4_5_by_chance": self.over_4_5_by_chance,
             "classic_samples": self.classic_samples,
+            "conditioned": self.conditioned,
             "growth": [[count, json_number(peak)] for count, peak in self.growth],
         }
 

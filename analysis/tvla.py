@@ -1,23 +1,23 @@
 """The fixed-against-random t-test, on a whole set or batch by batch."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
 from ladderlab import InputError
-from ladderlab.analysis.assessment import Assessment
 from ladderlab.analysis.batches import ArrayFeed
 from ladderlab.analysis.examining import class_counts, examine, soundness
 from ladderlab.analysis.inputs import Rails, as_batch, as_groups, check_alpha
-from ladderlab.analysis.loop import accumulate
 from ladderlab.analysis.moments import MAX_TRACES, Moments
 from ladderlab.analysis.result import TTestResult
 from ladderlab.analysis.threads import usable_cores
-from ladderlab.analysis.verdict import Doubt
+from ladderlab.analysis.verdict import Coverage, Doubt, judge
 from ladderlab.analysis.verdict.faults import Mask, small_class
 from ladderlab.analysis.verdict.judged import Places
+from ladderlab.analysis.views import Views
 from ladderlab.tracesets.traceset import TraceSet
 
 
@@ -30,6 +30,7 @@ class TTest:
     >>> test.result().verdict
 
     `alpha` holds for one look: stopping as soon as a result says "leak" raises false alarms.
+    It sees each trace once, so it has no conditioned view: for measured traces, use `ttest`.
     """
 
     def __init__(
@@ -87,6 +88,7 @@ def ttest(
     `traces` is an array, a memory map or an HDF5 dataset, and is read a tile at a time.
     Orders 1 to `order` are tested, at an overall false-alarm rate of `alpha`.
     `rails` are the ADC's lowest and highest value; without them clipping is inferred.
+    Traces that need it are tested in a conditioned view too.
     """
     check_alpha(alpha)
     if isinstance(traces, TraceSet):
@@ -94,6 +96,8 @@ def ttest(
     if threads is not None and threads < 1:
         raise InputError(f"threads must be at least 1, not {threads}")
     feed = ArrayFeed(traces)
-    test = Assessment(as_groups(groups, feed.traces), feed.samples, feed.dtype, order, alpha, rails)
-    accumulate(feed, [test], executor=feed.executor(threads or usable_cores()))
-    return replace(test.result(), growth=())
+    read = partial(feed.read, threads=threads or usable_cores())
+    labels = as_groups(groups, feed.traces)
+    found = Views(read, labels, feed.samples, feed.dtype, rails, order, alpha, Places()).evidence()
+    assert isinstance(result := found[0].result, TTestResult)
+    return replace(result, overall=judge(found, Coverage()), alpha=float(alpha), growth=())

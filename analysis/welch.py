@@ -42,7 +42,7 @@ class Welch(NamedTuple):
         return degrees_of_freedom(self.variances, self.counts)
 
     def studentized(self) -> Floats:
-        """|t| over its true standard error: |t| itself, except at order 3 (see `_preprocessed`)."""
+        """|t| over its true standard error: |t| itself, except at order 3 (see `preprocessed`)."""
         return np.abs(welch_t(self.difference, self.variances, self.counts))
 
     def thresholds(self, level: float) -> Floats:
@@ -92,7 +92,7 @@ class Welch(NamedTuple):
         if self.order > 1 and min(n0, n1) < MINIMUM_CLASS[self.order]:
             return np.zeros(len(self.t), bool)
         with np.errstate(all="ignore"):
-            joint = _preprocessed(self.fixed.joined(self.random), self.order)[2]
+            joint = preprocessed(self.fixed.joined(self.random), self.order)[2]
         # Above order 1 the joint variance can cancel where the classes' own do not.
         variance = np.maximum(joint, ((n0 - 1) * v0 + (n1 - 1) * v1) / (n0 + n1 - 1))
         difference = np.abs(self.difference)
@@ -135,7 +135,7 @@ def welch_t(difference: Floats, variances: Pair, counts: Pair) -> Floats:
         return np.where((difference == 0) & (error == 0), 0.0, difference / error)
 
 
-def _preprocessed(moments: ClassMoments, order: int) -> tuple[Floats, Floats, Floats]:
+def preprocessed(moments: ClassMoments, order: int) -> tuple[Floats, Floats, Floats]:
     """Mean and variance of the preprocessed class, and the variance by which to judge it.
 
     Order 2 takes (x - μ)² and order 3 ((x - μ) / σ)³: Schneider and Moradi, "Leakage assessment
@@ -161,7 +161,7 @@ def welch(fixed: ClassMoments, random: ClassMoments, order: int) -> Welch:
     """Compare two classes of at least two traces each."""
     counts = fixed.count, random.count
     with np.errstate(all="ignore"):
-        (mean0, v0, true0), (mean1, v1, true1) = (_preprocessed(c, order) for c in (fixed, random))
+        (mean0, v0, true0), (mean1, v1, true1) = (preprocessed(c, order) for c in (fixed, random))
         difference = _mean_difference(fixed, random) if order == 1 else mean0 - mean1
         if order > 1:  # with two levels both variances can vanish, and then rounding would leak
             difference[np.abs(difference) < _ROUNDING * (mean0 if order == 2 else 1)] = 0

@@ -182,6 +182,10 @@ def _further_tests(summary: Summary) -> list[tuple[str, str]]:
     lines = []
     if done := summary.get("preprocessing"):
         lines.append(("Preprocessed", ", ".join(entry["step"] for entry in done["steps"])))
+    if view := summary.get("conditioned"):
+        peak, threshold = number(view["max_t"]), number(view["threshold"])
+        steps = ", ".join(view["steps"])
+        lines.append(("Conditioned", f"max |t| {peak}, threshold {threshold}, after {steps}"))
     for label, test in (
         ("Raw t-test", (done or {}).get("raw")),
         ("χ² test", summary.get("chi_square")),

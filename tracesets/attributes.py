@@ -50,6 +50,11 @@ def _is_coverage(value: Mapping[str, Any]) -> bool:
         return False
 
 
+def is_exact(attributes: Mapping[str, Any]) -> bool:
+    """Whether the traces passed through no instrument, not even a virtual bench's."""
+    return bool(attributes.get("simulated")) and "fault_names" not in attributes
+
+
 def embedded_attributes(path: Path, text: Any) -> dict[str, Any]:
     try:
         attributes = dict(json.loads(text, parse_constant=lambda _: None))

@@ -25,6 +25,9 @@ class DoubtKind(StrEnum):
     WILD = auto()
     CLIPPED = auto()
     BENCH_FAULT = auto()
+    NUISANCE = auto()
+    DRIFT = auto()
+    COPIES = auto()
     # Of a statistical test.
     SMALL_CLASS = auto()
     NARROW_PEAK = auto()

@@ -4,17 +4,17 @@ def attack(view: View, options: Options) -> Guess
 """
 
 from dataclasses import replace
-from importlib import import_module
 from typing import NamedTuple
 
 from ladderlab import InputError, unknown
 from ladderlab.analysis.attacks.intermediates import Ladders
 from ladderlab.analysis.attacks.options import File, Options
-from ladderlab.analysis.attacks.result import Guess, Result
-from ladderlab.analysis.attacks.search import conclude
+from ladderlab.analysis.attacks.result import Result
 from ladderlab.analysis.attacks.view import View, as_trace_set, open_view
+from ladderlab.analysis.conditioning import FEWEST_TRACES
 from ladderlab.analysis.preprocessing import parse
-from ladderlab.analysis.threads import one_blas_thread
+from ladderlab.tracesets.attributes import is_exact
+from ladderlab.tracesets.traceset import TraceSet
 
 
 class Method(NamedTuple):
@@ -65,8 +65,29 @@ def _check_memory(method: str, view: View, options: Options) -> None:
     view.parts(options.memory).check_memory(fixed, each, what, remedy)
 
 
+def _attempt(method: str, view: View, options: Options) -> Result:
+    module = import_module(f"{__package__}.{method.replace('-', '_')}")
+    with one_blas_thread():
+        guess: Guess = module.attack(view, options)
+    return conclude(method, view, guess, options.search)
+
+
+def _may_condition(traces: TraceSet, view: View) -> bool:
+    """Whether these are many runs from an instrument, which have not been conditioned yet."""
+    done = any(entry["step"] == "condition" for entry in view.preprocessing)
+    skip = done or view.rows_are_steps or is_exact(traces.attributes)
+    return not skip and view.traces >= FEWEST_TRACES
+
+
+def _standing(result: Result) -> tuple[bool, bool, float]:
+    return result.status == "recovered", result.status != "failed", sum(result.guess.confidence)
+
+
 def attack(method: str, file: File, options: Options | None = None) -> Result:
-    """Run one attack on what an attacker may see of `file`, and check the key that it gives."""
+    """Run one attack on what an attacker may see of `file`, and check the key that it gives.
+
+    An attack on many traces that finds no key is repeated on their conditioned view.
+    """
     options, kind = options or Options(), method_named(method)
     if kind.profiled and options.profile is None:
         raise InputError(f"{method} needs --profile, a file of traces with known keys")
@@ -82,10 +103,15 @@ def attack(method: str, file: File, options: Options | None = None) -> Result:
     quick = replace(options, preprocess=parse(options.preprocess).tracewise.texts)
     _check_memory(method, open_view(traces, quick), options)  # before any trace is read
     view = open_view(traces, options)
-    module = import_module(f"{__package__}.{method.replace('-', '_')}")
-    with one_blas_thread():
-        guess: Guess = module.attack(view, options)
-    result = conclude(method, view, guess, options.search)
+    result = _attempt(method, view, options)
+    if result.status != "recovered" and kind.spread and _may_condition(traces, view):
+        again = replace(options, preprocess=[*options.preprocess, "condition"], parts=None)
+        _check_memory(method, open_view(traces, replace(quick, parts=None)), again)
+        other = open_view(traces, again)
+        if other.preprocessing[-1]["steps"]:
+            second = _attempt(method, other, again)
+            if _standing(second) > _standing(result):
+                result, view = second, other
     if result.status == "failed" and (fault := view.fault()):
         raise InputError(
             f"{method} failed, but that says nothing of the target: in {view.name}, {fault}. "

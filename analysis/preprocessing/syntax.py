@@ -46,6 +46,7 @@ STEPS = {
     "bandpass": Kind("filters", {"low": _BAND, "high": _BAND}, 2),
     "decimate": Kind("filters", {"factor": _whole(2, 10_000)}, 1),
     "drop-outliers": Kind("outliers", {"limit": _LIMIT}),
+    "condition": Kind("conditioned", {}),
 }
 
 

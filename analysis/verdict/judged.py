@@ -75,7 +75,8 @@ class Judged(ABC):
 
     def summary(self, sample_map: SampleMap | None = None, limit: int = 50) -> dict[str, Any]:
         """The result as strict JSON, in which an infinite t is 1e308."""
-        return self.judgement.to_json() | self.figures() | {"leaks": self.leaks(sample_map, limit)}
+        summary = self.judgement.to_json() | self.figures()
+        return summary | {"leaks": self.leaks(sample_map, limit) or summary["leaks"][:limit]}
 
 
 def bench_fault(size: str, leaks_after: bool) -> Doubt:

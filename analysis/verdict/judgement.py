@@ -17,6 +17,10 @@ BESIDE = {
         "the raw traces",
         "preprocessing hides this leak: t and the samples are the raw traces'",
     ),
+    "conditioned": (
+        "the conditioned view",
+        "only the conditioned view shows this leak: t and its plot are the raw traces'",
+    ),
     "chi_square": ("the χ² test", "the χ² test shows this leak; the t-test does not"),
     "bivariate": ("the bivariate test", "the bivariate test shows this leak; the t-test does not"),
 }
@@ -65,8 +69,9 @@ class Judgement:
             "causes": list(self.causes),
             "warnings": list(self.warnings),
             "doubts": [doubt.to_json() for doubt in self.doubts],
-            # The raw traces are named only where preprocessing hides their leak.
-            "shown_by": tests[:1] + [test for test in tests[1:] if test != "raw"],
+            # The t-test's other views are named only where it misses the leak itself.
+            "shown_by": tests[:1]
+            + [test for test in tests[1:] if test not in ("raw", "conditioned")],
             "leaks": [leak.to_json() for leak in self.leaks],
         }
 

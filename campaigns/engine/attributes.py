@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -53,11 +52,6 @@ def skipped_samples(traces: TraceSet) -> Mask:
             f"{traces.path} is damaged: its attribute skipped cannot be read"
         ) from None
     return skipped
-
-
-def is_exact(attributes: Mapping[str, Any]) -> bool:
-    """Whether the traces passed through no instrument, not even a virtual bench's."""
-    return bool(attributes.get("simulated")) and "fault_names" not in attributes
 
 
 def fault_counts(*files: TraceSet, limit: int | None = None) -> dict[str, Any]:

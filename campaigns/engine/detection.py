@@ -1,6 +1,6 @@
 """Which tests a set of traces gets, and gathering their evidence from stored traces."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,20 +14,21 @@ from ladderlab.analysis.bivariate import BivariateTTest
 from ladderlab.analysis.chisquare import BINS, ChiSquare, pilot_bins
 from ladderlab.analysis.executors import InShares
 from ladderlab.analysis.inputs import check_shape
-from ladderlab.analysis.loop import Detector, accumulate
+from ladderlab.analysis.loop import Accumulator, Detector, accumulate
 from ladderlab.analysis.moments import MAX_TRACES
 from ladderlab.analysis.preprocessing import Pipeline, parse
 from ladderlab.analysis.preprocessing.audit import Groups, audit
 from ladderlab.analysis.preprocessing.pipeline import history
-from ladderlab.analysis.verdict import Coverage, Doubt, DoubtKind, Evidence
+from ladderlab.analysis.verdict import Blocks, Coverage, Doubt, DoubtKind, Evidence
 from ladderlab.analysis.verdict.faults import Mask
 from ladderlab.analysis.verdict.judged import Places
+from ladderlab.analysis.views import Views
 from ladderlab.campaigns.cluster import COPIES, Cluster
-from ladderlab.campaigns.engine.attributes import is_exact
 from ladderlab.campaigns.engine.coverage import after_window
 from ladderlab.campaigns.engine.shared import Shared, sharing
 from ladderlab.campaigns.engine.stored import RemoteFeed, StoredFeed, in_sequence
 from ladderlab.campaigns.progress import Progress
+from ladderlab.tracesets.attributes import is_exact
 from ladderlab.tracesets.files import Stored
 from ladderlab.tracesets.limits import check_memory, memory_limit
 from ladderlab.tracesets.traceset import Seekable, TraceSet
@@ -113,7 +114,8 @@ class Detection:
     labels: Groups
     past: Sequence[Mapping[str, Any]] = ()  # the preprocessing that the files have had
     limit: int | None = None  # of the traces of each file
-    ttest: bool = True  # False if a run has made it while it captured
+    summed: Assessment | None = None  # the raw t-test, if a run has filled it
+    ttest: bool = True  # False if a run has made it in parts
     skipped: Mask | None = None  # samples that are not judged
 
     def run(self, source: TraceSet, cluster: Cluster | None, progress: Progress) -> Gathered:
@@ -141,7 +143,7 @@ class Detection:
         tests, labels, share = self.tests, self.labels, self.tests.share
         test = partial(self._test, progress=progress, there=there)
         if not tests.pipeline:
-            task = "t-test" if self.ttest else "further tests"
+            task = "t-test" if self.ttest and not self.summed else "reading again"
             evidence = test(task, tests, source, labels, share)
             return self._found(source, evidence, (), {})
         made = tests.pipeline.apply(source, progress.note)
@@ -149,12 +151,15 @@ class Detection:
         plain = replace(tests.ttest_alone, pipeline=tests.cut)
         if tests.pipeline != tests.cut:
             audited, facts = audit(made, labels, share / 2)
-            (raw,) = test("raw t-test", plain, made.raw, labels, share / 2)
-            evidence[1:] = [replace(raw, test="raw"), *evidence[1:], *audited]
+            raw, *views = test("raw t-test", plain, made.raw, labels, share / 2)
+            if made.dropped:  # the traces that are left have had the same checks
+                raw = replace(raw, doubts=tuple(map(_dropped, raw.doubts)))
+            views = [replace(view, doubts=()) for view in views]  # the steps may do what it cannot
+            evidence[1:] = [replace(raw, test="raw"), *evidence[1:], *views, *audited]
         if (gap := source.idle_gap) != made.raw.idle_gap:  # a window must not hide a faulty bench
             idle = replace(plain, pipeline=parse([f"window:0,{gap}"]))
-            (found,) = test("idle gap", idle, idle.pipeline.apply(source), labels, share)
-            faults = tuple(d for d in found.doubts if d.kind is DoubtKind.BENCH_FAULT)
+            found = test("idle gap", idle, idle.pipeline.apply(source), labels, share)
+            faults = tuple(d for e in found for d in e.doubts if d.kind is DoubtKind.BENCH_FAULT)
             evidence.append(Evidence((), faults, "idle gap"))
         facts = {"preprocessing": {"steps": list(made.record), **facts}}
         return self._found(made, evidence, made.record, facts)
@@ -181,32 +186,45 @@ class Detection:
         progress: Progress,
         there: tuple[Cluster, RemoteFeed] | None,
     ) -> list[Evidence]:
-        """One reading of `traces`, which are the source after `tests.pipeline`."""
+        """The evidence of `traces`, which are the source after `tests.pipeline`."""
         samples, dtype, rails = traces.samples, traces.dtype, traces.rails
-        needed, detectors = tests.memory(samples, dtype), list[Detector]()
+        needed, makers = tests.memory(samples, dtype), list[Callable[[], Any]]()
         if there:
             cluster, remote = there[0], replace(there[1], pipeline=tests.pipeline)
             cluster.check_memory(COPIES * needed, f"testing {samples:,} samples", _SHORTER)
-        if self.ttest:
-            detectors.append(Assessment(labels, samples, dtype, tests.order, alpha, rails))
         if tests.bivariate is not None:
-            make = partial(BivariateTTest, samples, tests.bivariate, dtype, rails, needed)
-            detectors.append(WholeTraces(make, labels))
+            makers.append(partial(BivariateTTest, samples, tests.bivariate, dtype, rails, needed))
         if tests.chi_square:
             bins = cluster.call(remote.bins, samples) if there else pilot_bins(Batches(traces))
-            detectors.append(WholeTraces(partial(ChiSquare, bins, dtype, rails, needed), labels))
-        run = partial(accumulate, advance=lambda done: progress.advance(task, done, len(labels)))
-        if there:
-            run(remote, detectors, executor=remote.executor(cluster, traces))
-        else:
+            makers.append(partial(ChiSquare, bins, dtype, rails, needed))
+
+        def others(groups: Groups) -> list[Detector]:
+            return [WholeTraces(make, groups) for make in makers]
+
+        def read(accumulators: Sequence[Accumulator], reading: str) -> None:
+            def advance(done: int) -> None:
+                progress.advance(f"{task}: {reading}" if reading else task, done, len(labels))
+
+            if there:
+                accumulate(
+                    remote, accumulators, executor=remote.executor(cluster, traces), advance=advance
+                )
+                return
             feed = StoredFeed(traces)
-            run(
-                feed,
-                detectors,
-                executor=InShares(1) if tests.further else feed.executor(tests.order),
-            )
+            executor = InShares(1) if makers and not reading else feed.executor(tests.order)
+            accumulate(feed, accumulators, executor=executor, advance=advance)
+
         places = Places(traces.sample_map, is_exact(traces.attributes), self.skipped)
+        if self.ttest:
+            views = Views(read, labels, samples, dtype, rails, tests.order, alpha, places, others)
+            return views.evidence(self.summed)
+        read(detectors := others(labels), "")
         return [detector.evidence(alpha, places) for detector in detectors]
+
+
+def _dropped(doubt: Doubt) -> Doubt:
+    of_traces = doubt.kind in (DoubtKind.WILD, DoubtKind.BLANK, DoubtKind.NOT_FINITE)
+    return replace(doubt, blocks=Blocks.NOTHING) if of_traces else doubt
 
 
 def _is_window(entry: Mapping[str, Any]) -> bool:

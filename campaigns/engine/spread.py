@@ -10,7 +10,7 @@ from typing import Any
 
 from ladderlab import InputError
 from ladderlab.analysis.executors import fill
-from ladderlab.analysis.loop import Advance, Batch, Detector, Feed, cut
+from ladderlab.analysis.loop import Accumulator, Advance, Batch, Feed, cut
 from ladderlab.analysis.moments import Moments
 from ladderlab.campaigns.cluster import COPIES, MOST_SHARES, Cluster, ClusterError, Workspace
 from ladderlab.campaigns.engine.backend import SHORTER_WINDOW, Connect
@@ -26,7 +26,7 @@ SHARE_BATCHES = 64  # enough that sending and merging the sums is a small part o
 _MOST_KEPT_BATCHES = 256  # each kept trace's inputs and output come back to the client
 
 
-def _fill(feed: Feed, detectors: Sequence[Detector], rows: range) -> tuple[Any, list[Any]]:
+def _fill(feed: Feed, detectors: Sequence[Accumulator], rows: range) -> tuple[Any, list[Any]]:
     """On a worker. Done twice, it gives the same sums and writes the same bytes."""
     accepted = [each for report in fill(feed, detectors, rows, Event()) for each in report.accepted]
     return detectors, list(filter(None, accepted))
@@ -42,7 +42,7 @@ class OnCluster:
     def run(
         self,
         feed: Feed,
-        detectors: Sequence[Detector],
+        detectors: Sequence[Accumulator],
         stretches: Sequence[range],
         due: Callable[[], bool],
     ) -> Generator[Advance, None, None]:

@@ -14,7 +14,7 @@ from ladderlab.analysis.preprocessing import parse
 from ladderlab.analysis.verdict import Coverage, Evidence, Leak
 from ladderlab.analysis.verdict.judged import Places
 from ladderlab.campaigns.cluster import Cluster
-from ladderlab.campaigns.engine.attributes import fault_counts, is_exact, trace_attributes
+from ladderlab.campaigns.engine.attributes import fault_counts, trace_attributes
 from ladderlab.campaigns.engine.backend import Backend
 from ladderlab.campaigns.engine.capture import Capture
 from ladderlab.campaigns.engine.checked import capture_checked
@@ -27,6 +27,7 @@ from ladderlab.campaigns.outcome import Outcome, conclude
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.release import code_digest
 from ladderlab.campaigns.targets import Target
+from ladderlab.tracesets.attributes import is_exact
 from ladderlab.tracesets.files import Stored
 from ladderlab.tracesets.formats.ets import attributes_of, read_ets, update_attributes
 from ladderlab.tracesets.formats.npy import read_array
@@ -186,17 +187,20 @@ class VariantRun:
         places = Places(self.source.sample_map, is_exact(self.attributes), target.skipped)
         if target.parts:
             evidence = [capture.in_parts(tests.share, places)]
-        elif assessment and not tests.pipeline:
-            evidence = [assessment.evidence(tests.share, places)]
-        if not (tests.pipeline or tests.further):
-            return self._gathered(evidence)
+        if places.exact and not (tests.pipeline or tests.further):  # there may be no file
+            return self._gathered(
+                [assessment.evidence(tests.share, places)] if assessment else evidence
+            )
         stored = read_ets(self.file)
         stored = replace(stored, attributes=self._coverage().put_in(stored.attributes))
         tests.check_size([stored], None)
         files, labels = [Stored((self.file,))], self.plan.groups()
-        detection = Detection(tests, files, labels, ttest=not evidence, skipped=target.skipped)
+        raw = None if tests.pipeline else assessment
+        detection = Detection(
+            tests, files, labels, summed=raw, ttest=not evidence, skipped=target.skipped
+        )
         found = detection.run(stored, self.cluster, capture.progress)
-        return self._gathered(evidence + found.evidence) if evidence else found
+        return found if tests.pipeline else self._gathered(evidence + found.evidence)
 
     def _writer(self) -> TraceWriter | None:
         """Of the trace file, if that is wanted and lacks traces."""

@@ -9,18 +9,21 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ladderlab.analysis.assessment import Assessment
+from ladderlab.analysis.batches import ArrayFeed
 from ladderlab.analysis.loop import accumulate
 from ladderlab.analysis.threads import usable_cores
 from ladderlab.analysis.verdict import Evidence, Leak
 from ladderlab.analysis.verdict.judged import Places
+from ladderlab.analysis.views import Views
 from ladderlab.campaigns.backends import backend_for
-from ladderlab.campaigns.engine.attributes import is_exact, trace_attributes
+from ladderlab.campaigns.engine.attributes import trace_attributes
 from ladderlab.campaigns.engine.backend import Connect
 from ladderlab.campaigns.engine.checked import capture_checked
 from ladderlab.campaigns.engine.feed import SourceFeed
 from ladderlab.campaigns.engine.plan import Plan, columns_of
 from ladderlab.campaigns.outcome import Outcome, conclude
 from ladderlab.campaigns.progress import Progress
+from ladderlab.tracesets.attributes import is_exact
 from ladderlab.tracesets.limits import check_memory
 from ladderlab.tracesets.source import Rows, TimingLeak
 from ladderlab.tracesets.traceset import TraceSet
@@ -93,12 +96,25 @@ def first_leak(held: HeldTraces, counts: list[int]) -> Outcome:
         for count in counts:
             rows = range(done, done := min(-(-count // size) * size, counts[-1]))  # whole batches
             try:
-                accumulate(feed, looks, executor=feed.executor(usable_cores()), rows=rows)
-                found, facts = looks.pop(0).evidence(alpha, places), {}
+                if places.exact:
+                    accumulate(feed, looks, executor=feed.executor(usable_cores()), rows=rows)
+                    found, facts = [looks.pop(0).evidence(alpha, places)], {}
+                else:  # they cannot be made again, and the conditioned view reads them twice
+                    read = partial(
+                        ArrayFeed(np.vstack([*held.first(count).batches()])).read, threads=1
+                    )
+                    shape = form.samples, form.dtype, form.rails
+                    found, facts = (
+                        Views(read, groups[:count], *shape, 1, alpha, places).evidence(),
+                        {},
+                    )
             except TimingLeak as leak:  # any two runs that part show it
-                found, facts = Evidence((Leak("timing", leak.place),), test="timing"), {"traces": 2}
-            evidence = held.backend.explain(plan, held.target, [found])
+                found, facts = (
+                    [Evidence((Leak("timing", leak.place),), test="timing")],
+                    {"traces": 2},
+                )
+            evidence = held.backend.explain(plan, held.target, found)
             outcome = conclude(evidence, held.coverage, held.attributes, alpha, facts)
-            if outcome.verdict == "leak" or found.test == "timing":
+            if outcome.verdict == "leak" or found[0].test == "timing":
                 break
     return outcome

@@ -22,10 +22,13 @@ from ladderlab.acquisition.config import BenchConfig
 from ladderlab.acquisition.source import BenchSource
 from ladderlab.acquisition.stages.config import Point, StageConfig
 from ladderlab.acquisition.stages.stage import Stage
-from ladderlab.analysis import Assessment, phrases
+from ladderlab.analysis import TTest, phrases
+from ladderlab.analysis.conditioning.learning import learn, pilot_size
 from ladderlab.analysis.loop import accumulate
 from ladderlab.analysis.png import save_png
+from ladderlab.analysis.preprocessing.stage import drawn
 from ladderlab.analysis.verdict import Coverage, DoubtKind, judge
+from ladderlab.analysis.views import KeptRows
 from ladderlab.analysis.welch import student_threshold
 from ladderlab.campaigns import wording
 from ladderlab.campaigns.backends import backend_for
@@ -40,6 +43,7 @@ from ladderlab.campaigns.scan.grid import Grid, Span
 from ladderlab.campaigns.scan.plot import heat_map
 from ladderlab.campaigns.spec.campaign import MAX_TRACES, Campaign
 from ladderlab.campaigns.targets import Target
+from ladderlab.tracesets.limits import check_memory
 from ladderlab.tracesets.source import FAULTS
 
 SCAN_VERSION = 1
@@ -172,6 +176,8 @@ class Scan:
         check_length(
             campaign, form.samples, form.dtype, "scan fewer steps, or lower the sample rate"
         )
+        what = f"holding a point's {campaign.traces:,} traces"
+        check_memory(what, 16 * campaign.traces * form.samples, "take fewer with --traces")
         self._coverage = backend_for(campaign).coverage(self.plan, Target(source))
         scan = self._begun(source)
         points, total = scan["points"], len(tour) * campaign.traces
@@ -237,19 +243,26 @@ class Scan:
         A verdict's further rules would leave a short test no power, however strong the leak.
         """
         campaign = self.plan.campaign
-        tests = len(self.grid.tour()) * source.format.samples * campaign.order
+        tests = 2 * len(self.grid.tour()) * source.format.samples * campaign.order  # in two views
         return float(student_threshold(campaign.traces // 2 - 1, _ALPHA / tests))
 
     def _measure(
         self, source: BenchSource, threshold: float, advance: Callable[[int], None]
     ) -> dict[str, Any]:
         plan, campaign, form = self.plan, self.plan.campaign, source.format
-        test = Assessment(plan.groups(), form.samples, form.dtype, campaign.order, rails=form.rails)
+        held = KeptRows(np.arange(campaign.traces))
         with SourceFeed(plan, source) as feed:
-            accumulate(feed, [test], executor=feed.executor(1), advance=advance)
-        result = test.result()
-        size = np.nan_to_num(np.abs(result.t), posinf=1e308)
-        found = replace(result, leaking=size > threshold).evidence(source.sample_map, limit=1)
+            accumulate(feed, [held], executor=feed.executor(1), advance=advance)
+        traces, groups = held.traces(form.samples, form.dtype), plan.groups()
+        views = [traces]
+        if conditioner := learn(traces[drawn(len(traces), pilot_size(*traces.shape))]):
+            views.append(conditioner.view(traces)[:, : form.samples])
+        results = []
+        for view in views:
+            (test := TTest(form.samples, view.dtype, campaign.order)).update(view, groups)
+            results.append(test.result())
+        size = np.max([np.nan_to_num(np.abs(r.t), posinf=1e308) for r in results], axis=0)
+        found = replace(results[0], leaking=size > threshold).evidence(source.sample_map, limit=1)
         judgement = judge([found], self._coverage)
         strength, gap = size.max(axis=0), source.sample_map.idle_gap
         peak = gap + int(strength[gap:].argmax())

@@ -37,7 +37,7 @@ def test_no_order_has_more_false_alarms_than_its_share(rng, sizes, shape):
 
 @pytest.mark.parametrize("sizes", [(1000, 1000), (300, 3000)])
 def test_the_detectable_effect_is_found_19_times_in_20(rng, sizes):
-    groups = np.repeat([0, 1], sizes)
+    groups = rng.permutation(np.repeat([0, 1], sizes))
     traces = rng.standard_normal((len(groups), 3000), np.float32)
     traces[groups == 0] += ttest(traces, groups).detectable_effect
     low, high = plausible(3000, 0.95)

@@ -93,7 +93,7 @@ def test_shares_at_different_samples_need_the_bivariate_test(rng):
     traces = rng.normal(size=(3000, 30))
     traces[:, 4] += mask.sum(axis=1)
     traces[:, 13] += (mask ^ secret * groups[:, None]).sum(axis=1)
-    assert ttest(traces, groups, 3).verdict == "no-leak"
+    assert not ttest(traces, groups, 3).leaking.any()
     assert bivariate_ttest(traces, groups, 9).verdict == "no-leak"
     summary = json.loads(json.dumps(bivariate_ttest(traces, groups, 10).summary(), allow_nan=False))
     assert [(leak["sample"], leak["with"]["sample"]) for leak in summary["leaks"]] == [(4, 13)]

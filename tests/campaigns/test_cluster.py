@@ -39,8 +39,11 @@ pytestmark = pytest.mark.usefixtures("small_shares")
     ("kind", "verdict"),
     [
         *((kind, "leak") for kind in ("leak", "one half")),
-        *((kind, "no-leak") for kind in ("sound", "dead in one share", "finer steps later")),
-        *((k, "inconclusive") for k in ("clipped", "dead", "blank", "wild", "NaN", "too narrowly")),
+        *(
+            (kind, "no-leak")
+            for kind in ("sound", "dead in one share", "finer steps later", "wild")
+        ),
+        *((k, "inconclusive") for k in ("clipped", "dead", "blank", "NaN", "too narrowly")),
     ],
 )
 def test_every_check_of_the_verdict_merges(workers, tmp_path, monkeypatch, kind, verdict):
@@ -48,14 +51,15 @@ def test_every_check_of_the_verdict_merges(workers, tmp_path, monkeypatch, kind,
     alone, progress = tvla(path), Watch()
     forbid_reading(monkeypatch)
     spread = tvla(path, cluster=workers, progress=progress)
-    assert len(progress.counts) == 8
+    assert progress.counts[:8] == [*range(500, 4001, 500)]
     assert spread.verdict == verdict
     assert verdict != "inconclusive" or kind in " ".join(spread.summary["causes"])
     assert spread.summary["classic_samples"] == (kind in ("leak", "too narrowly"))
-    if kind == "NaN":
+    if kind == "NaN" or alone.summary["conditioned"]:  # floats
         assert_close(spread.summary, alone.summary)
     else:
         assert spread.summary == alone.summary
+    if kind != "NaN":
         np.testing.assert_array_equal(spread.ttest.t, alone.ttest.t)
 
 

@@ -64,7 +64,7 @@ ARISING = {
     "NaN": ("not_finite", "inconclusive", {"spoil": setting(5, np.nan, only=7)}),
     "dead": ("dead", "inconclusive", {"spoil": setting(5, 1)}),
     "blank": ("blank", "inconclusive", {"spoil": setting(slice(None), 1, only=7)}),
-    "wild": ("wild", "inconclusive", {"spoil": setting(5, 95, only=7), "simulated": False}),
+    "wild": ("wild", "no-leak", {"spoil": setting(5, 95, only=7), "simulated": False}),
     "rare": ("wild", "no-leak", {"spoil": setting(5, 95, only=7)}),
     "clipped": ("clipped", "inconclusive", {"spoil": setting(5, 100)}),
     "grazed": ("clipped", "no-leak", {"spoil": setting(5, 100, only=7)}),

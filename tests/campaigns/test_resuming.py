@@ -59,19 +59,20 @@ def test_an_earlier_releases_folder_resumes(tmp_path, fake, upgrade, release, st
         assert np.array_equal(samples(folder / "a.ets"), samples(tmp_path / "new" / "a.ets"))
 
 
-def test_an_old_wrong_verdict_does_not_outlive_its_fix(tmp_path, fake):
+def test_a_finished_run_is_judged_by_todays_rules(tmp_path, fake):
     folder, (campaign, options) = (
         unpacked("b20a09a", tmp_path) / "finished" / "wild",
         cases(fake)["wild"],
     )
 
-    def stored_verdict():
-        return json.loads((folder / "results.json").read_text())["variants"]["a"]["verdict"]
+    def stored():
+        return json.loads((folder / "results.json").read_text())["variants"]["a"]
 
     before = (folder / "a.ets").read_bytes()
-    assert stored_verdict() == "no-leak"
+    assert stored()["warnings"] == stored()["causes"] == []
     run(campaign, folder, **options)
-    assert stored_verdict() == "inconclusive"
+    assert [doubt["kind"] for doubt in stored()["doubts"]] == ["wild"]
+    assert "clip" in stored()["conditioned"]["steps"]
     assert (folder / "a.ets").read_bytes() == before
 
 

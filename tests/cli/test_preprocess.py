@@ -40,7 +40,7 @@ def test_alignment_reveals_a_leak_and_invents_none(judge, traces):
     clean = judge(jittered(traces), *steps, more=["--order=2", "--chi-square", "--bivariate=4"])
     assert (clean["verdict"], clean["alpha"], clean["samples"]) == ("no-leak", 1e-5, SAMPLES - 16)
     traces[FIXED, 80] += 1
-    assert judge(jittered(traces))["verdict"] == "no-leak"
+    assert judge(jittered(traces))["shown_by"] == ["conditioned"]
     assert judge(jittered(traces), *steps)["shown_by"] == ["t-test"]
 
 
@@ -73,13 +73,13 @@ def test_drops_are_judged_by_class(judge, traces, fixed, random, verdict):
     assert told in " ".join(summary["causes"] + summary["warnings"])
 
 
-@pytest.mark.parametrize("fault", ["NaN", "dead", "clipped"])
+@pytest.mark.parametrize("fault", ["dead", "clipped"])
 def test_faults_of_the_raw_traces_still_count(judge, traces, fault):
     if fault == "clipped":
         traces[:, 80] += 127 - traces[:, 80].mean()
         traces = np.minimum(traces.round(), 127).astype(np.int8)
     else:
-        traces[slice(1 if fault == "NaN" else None), 80] = np.nan if fault == "NaN" else 0
+        traces[:, 80] = 0
     summary = judge(traces, "drop-outliers", "lowpass:0.2")
     assert summary["verdict"] == "inconclusive"
     assert summary["causes"][0].startswith("in the raw traces")

@@ -23,6 +23,13 @@ def leaks(result):
     return {(leak["sample"], leak["order"]) for leak in result.leaks()}
 
 
+def one_pass(traces, groups, order=1, rails=None):
+    """The raw test alone, as an accumulator makes it."""
+    test = TTest(traces.shape[1], traces.dtype, order, rails)
+    test.update(traces, groups)
+    return test
+
+
 def strict(result):
     return json.loads(json.dumps(result.summary(), allow_nan=False))
 
@@ -208,7 +215,7 @@ def test_the_threshold_is_students_with_welchs_degrees_of_freedom(noise):
     noise[:250, 3] = 3 * noise[:250, 3] + 5
     freedom = stats.ttest_ind(noise[:250, 3], noise[250:, 3], equal_var=False).df
     expected = stats.t.isf(1e-4 / (2 * 20 * 2), freedom)
-    assert ttest(noise, groups, 2, alpha=1e-4).threshold == pytest.approx(expected)
+    assert one_pass(noise, groups, 2).result(1e-4).threshold == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(0.999, "no-leak"), (1.001, "leak")])
@@ -228,7 +235,7 @@ def test_the_classic_rule_halves_each_class(noise):
     noise[:1000, 2] += np.repeat([2, -1], 500)
     result = ttest(noise, groups)
     assert result.classic_samples == 1
-    assert leaks(result) == {(0, 1), (1, 1), (2, 1)}
+    assert leaks(result) == {(0, 1)}  # the others drift by more than they differ
 
 
 @pytest.mark.parametrize(("dtype", "level", "unit"), [("f4", 3.3, 1e-3), ("i2", 2048, 2)])
@@ -246,7 +253,8 @@ def test_dropped_traces_cannot_hide_a_leak(rng, dtype, level, unit, damage, caus
     traces = (level + unit * noise).astype(dtype)
     assert ttest(traces, GROUPS).verdict == "leak"
     traces[damage] = 0
-    whole = ttest(traces, GROUPS)
+    assert ttest(traces, GROUPS).verdict == "leak"
+    whole = one_pass(traces, GROUPS).result()
     first, second = (TTest(40, dtype) for _ in range(2))
     first.update(traces[1000:2000], GROUPS[1000:2000])
     second.update(np.delete(traces, np.s_[1000:2000], 0), GROUPS[1000:])
@@ -275,7 +283,8 @@ def test_padded_traces_cannot_hide_a_leak(rng, dtype, level, rails, traces, padd
     codes[groups == 0, 30] += 1 if traces > 60 else 6
     assert ttest(codes, groups, rails=rails).verdict == "leak"
     codes[10 : 10 + padded, 20:] = 0
-    result = ttest(codes, groups, rails=rails)
+    assert ttest(codes, groups, rails=rails).verdict == "leak"
+    result = one_pass(codes, groups, rails=rails).result()
     assert result.verdict == "inconclusive"
     assert result.wild_samples + result.clipped_samples == 20
 
@@ -303,7 +312,8 @@ def test_a_wild_value_between_known_rails_cannot_hide_a_leak(rng):
     traces[FIXED, 3] += 1
     assert ttest(traces, GROUPS, rails=(0, 4095)).verdict == "leak"
     traces[5:8, 3:] = 10
-    result = ttest(traces, GROUPS, rails=(0, 4095))
+    assert ttest(traces, GROUPS, rails=(0, 4095)).verdict == "leak"
+    result = one_pass(traces, GROUPS, rails=(0, 4095)).result()
     assert result.verdict == "inconclusive"
     assert "wild value" in result.causes[0]
 

@@ -1,0 +1,133 @@
+"""The compiled loops of conditioning. Their inputs are finite float32 values."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from ladderlab.compiling import announce_compiles
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+CLIP = 4.0  # standard deviations
+PIECE = 32  # samples that share a weight
+_LOUD = 3.0  # a piece's variance over the usual, from which on it is weighted down
+_BETTER = 0.8  # of the mismatch: noise alone does not improve a block's so much
+_REACH = 48  # samples, for a block that has lost its place
+
+
+def _compiled(function: Function) -> Function:
+    announce_compiles()
+    options = {"error_model": "numpy", "fastmath": True}  # so that the sums vectorise
+    return cast(Function, numba.njit(nogil=True, cache=True, **options)(function))
+
+
+@_compiled
+def _mismatch(trace: Array, pattern: Array, start: int, stop: int, lag: int) -> float:
+    """The mean square of the difference. Infinite if over half of the block is not recorded."""
+    low, high = max(start, -lag), min(stop, len(trace) - lag)
+    if 2 * (high - low) < stop - start:
+        return 1e30
+    ours, theirs, total = trace[low + lag : high + lag], pattern[low:high], np.float32(0)
+    for i in range(len(ours)):
+        total += (ours[i] - theirs[i]) ** 2
+    return float(total) / len(ours)
+
+
+@_compiled
+def follow(
+    traces: Array, pattern: Array, edges: Array, first: int, usual: Array, lags: Array, left: Array
+) -> None:
+    """Each block's lag, going outwards from block `first`, whose lag is roughly known.
+
+    `usual` is each block's mismatch in its right place, and `left` gets the mismatch that remains.
+    """
+    for row in range(len(traces)):
+        for step in 1, -1:
+            lag = lags[row, first]
+            for block in range(first, len(usual) if step > 0 else -1, step):
+                trace, start, stop = traces[row], edges[block], edges[block + 1]
+                stay = best = _mismatch(trace, pattern, start, stop, lag)
+                moved = lag
+                for reach in 2, _REACH:
+                    if stay >= 1e30 or (reach == _REACH and best < 2 * usual[block]):
+                        break
+                    # A jump must gain more than a small step, and the nearest of equals wins.
+                    bar = _BETTER * best if reach == _REACH else best
+                    for other in range(lag - reach, lag + reach + 1):
+                        found = _mismatch(trace, pattern, start, stop, other)
+                        if (found := found * (1 + 0.004 * abs(other - lag))) < bar:
+                            bar, best, moved = found, found, other
+                if best < _BETTER * stay:
+                    lag, stay = moved, best
+                lags[row, block], left[row, block] = lag, stay
+
+
+@_compiled
+def _project_out(values: Array, shapes: Array, start: int, amounts: Array) -> None:
+    """`shapes[:, start:]` are orthonormal over these values."""
+    for k in range(len(shapes)):
+        shape, amount = shapes[k, start : start + len(values)], np.float32(0)
+        for i in range(len(values)):
+            amount += values[i] * shape[i]
+        for i in range(len(values)):
+            values[i] -= amount * shape[i]
+        amounts[k] = amount
+
+
+@_compiled
+def flatten(
+    traces: Array,
+    lags: Array,
+    mean: Array,
+    scales: Array,
+    edges: Array,
+    shapes: Array,
+    out: Array,
+    amounts: Array,
+) -> None:
+    """Each block from where it lies, less the mean, scaled, and less its `shapes`."""
+    for row in range(len(traces)):
+        for block in range(len(edges) - 1):
+            start, stop, lag = edges[block], edges[block + 1], lags[row, block]
+            low, high = max(start, -lag), min(stop, traces.shape[1] - lag)
+            values = out[row, start:stop]
+            if low >= high:
+                values[:] = 0
+            else:
+                known, recorded, usual = out[row, low:high], traces[row, low + lag :], mean[low:]
+                for i in range(len(known)):
+                    known[i] = recorded[i] - usual[i]
+                if len(known) < len(values):  # continued at its level, so that no step is fitted
+                    out[row, start:low] = out[row, high:stop] = known.mean()
+            scale = scales[start:stop]
+            for i in range(len(values)):
+                values[i] *= scale[i]
+            _project_out(values, shapes, start, amounts[row, block * len(shapes) :])
+
+
+@_compiled
+def clean(values: Array, components: Array, scales: Array, scores: Array, kept: Array) -> None:
+    """Remove the components, weight loud pieces down, and clip. `scales` are 1/σ.
+
+    `kept` gets each row's mean weight.
+    """
+    width, limit = len(scales), np.float32(CLIP)
+    for row in range(len(values)):
+        _project_out(values[row, :width], components, 0, scores[row])
+        total = 0.0
+        for start in range(0, width, PIECE):
+            piece, scale = values[row, start : min(start + PIECE, width)], scales[start:]
+            power = np.float32(0)
+            for i in range(len(piece)):
+                piece[i] *= scale[i]
+                power += piece[i] ** 2
+            # One over the variance is the weight that leaves a difference of means most visible.
+            weight = np.float32(_LOUD * PIECE / max(power, _LOUD * PIECE))
+            for i in range(len(piece)):
+                piece[i] = min(max(piece[i] * weight, -limit), limit)
+            total += weight * len(piece)
+        kept[row] = total / max(width, 1)

@@ -1,0 +1,262 @@
+"""Which steps a set of traces needs, from a pilot of them. Nothing here sees a label."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft, linalg, ndimage
+
+from ladderlab.analysis.conditioning import FEWEST_TRACES
+from ladderlab.analysis.conditioning.alignment import (
+    Alignment,
+    alignments,
+    is_shifted,
+    mean_of,
+)
+from ladderlab.analysis.conditioning.conditioner import Cleaning, Conditioner, Flattening, Units
+from ladderlab.analysis.conditioning.kernels import CLIP, Array
+
+_BLOCK = 128  # samples. Its eight shapes cost a narrow leak about 3% of its t.
+_SHORTEST_ALIGNED = 64  # samples
+_COMPONENTS = 8
+_EXCESS = 1.3  # of variance that could be removed: it would cost a leak an eighth of its t
+_VARIES = 3.0  # times the noise's variance, in one of a block's shapes
+_MUCH = 0.5  # of the variance, or of the weight
+_COLUMNS = 2048  # that are enough to see whether the traces have components in common
+
+
+class _Fit(NamedTuple):
+    """The steps for one alignment, and what they make of the pilot."""
+
+    flattening: Flattening
+    cleaning: Cleaning
+    left: Array
+    amounts: Array
+    kept: float  # the mean weight
+    noise: float  # the geometric mean of the spread that a leak must pass
+
+    @property
+    def signal(self) -> float:
+        """The spread of the mean trace's detail, which shifts blur."""
+        mean = self.flattening.mean
+        return float((mean - ndimage.uniform_filter1d(mean, _BLOCK // 2)).std())
+
+
+def pilot_size(traces: int, samples: int) -> int:
+    return min(traces, 256, max(48, (1 << 23) // samples))
+
+
+def _sigma(values: Array) -> Array:
+    """By column, from the median deviation. It ignores wild values, up to half of them."""
+    middle = len(values) // 2  # sorting floats is quicker than finding a median
+    columns = np.array(values.T, order="C")
+    columns.sort()
+    columns = np.abs(columns - columns[:, middle, None])
+    columns.sort()
+    return np.asarray(1.4826 * columns[:, middle])
+
+
+def _shaped(flattening: Flattening, scales: Array, tones: Sequence[float] = ()) -> Flattening:
+    """With the ways in which a block can differ from the mean's without any data.
+
+    They are a baseline, the tones, and the terms of a Taylor series in gain and shift.
+    """
+    mean, edges, alignment = flattening.mean, flattening.edges, flattening.alignment
+    derivatives = [mean.astype(float)]
+    for order in range(1, 5):  # central differences
+        last = np.pad(derivatives[order - 2 if order % 2 == 0 else -1], 1, mode="edge")
+        derivatives.append(np.diff(last, 2) if order % 2 == 0 else last[2:] - last[:-2])
+    gain, shift, *finer = derivatives
+    time = np.arange(len(mean)) - np.repeat((edges[:-1] + edges[1:]) / 2, np.diff(edges))
+    waves = [wave(2 * np.pi * tone * time) for tone in tones for wave in (np.cos, np.sin)]
+    listed = [np.ones(len(mean)), gain, shift, time, *waves, finer[0], shift * time, *finer[1:]]
+    if alignment and alignment.usual is not None:  # the shift changes within a block too
+        listed += [finer[0] * time, finer[1] * time, finer[0] * time**2, finer[2] * time]
+    terms = scales * np.array(listed)[: np.diff(edges).min() // 8]  # short traces spare fewer
+    shapes = np.empty(terms.shape, np.float32)
+    for width in np.unique(np.diff(edges)) if len(terms) else ():
+        at = edges[:-1][np.diff(edges) == width, None] + np.arange(width)
+        shapes[:, at] = np.linalg.qr(terms[:, at].transpose(1, 2, 0)).Q.transpose(2, 0, 1)
+    return replace(flattening, scales=scales, shapes=shapes)
+
+
+def _flattening(
+    pilot: Array, units: Units, edges: Array, alignment: Alignment | None
+) -> Flattening:
+    values = units.convert(pilot)
+    if alignment:
+        values = alignment.moved(values, alignment.lags(values)[0])
+    # The traces furthest from the others would blur the mean, or put their glitches in it.
+    distance = np.nanmean(
+        np.abs(values - mean_of(values))[:, :: 1 + len(values.T) // _COLUMNS], axis=1
+    )
+    mean = mean_of(values[distance <= np.quantile(distance, 0.9)])
+    scales = np.ones(len(mean), np.float32)
+    return _shaped(Flattening(units, mean, scales, edges, np.empty(0), alignment), scales)
+
+
+def _tones(left: Array) -> list[float]:
+    """The frequencies of up to two narrow lines that each hold a tenth of the variance."""
+    if left.shape[1] < 2 * _BLOCK:
+        return []
+    size, tones = fft.next_fast_len(4 * left.shape[1], real=True), []
+    power = np.median(np.abs(fft.rfft(left[:: -(-len(left) // 32)], size)) ** 2, axis=0)
+    total, half = power.sum(), size // (4 * _BLOCK)  # a block cannot tell closer lines apart
+    for _ in range(2):
+        peak = int(power.argmax())
+        line, around = (power[max(0, peak - k * half) : peak + k * half + 1] for k in (1, 8))
+        if line.sum() > total / 10 and line.mean() > 5 * np.median(around):
+            tones.append(peak / size)
+        line[:] = 0
+    return tones
+
+
+def _fitted(flattening: Flattening, pilot: Array) -> _Fit:
+    """Scaled by each sample's noise, which shows more clearly with each round."""
+    if tones := _tones(flattening.apply(pilot)[0]):
+        flattening = _shaped(flattening, flattening.scales, tones)
+    for _ in range(2):
+        scales = flattening.scales * _cleaning(flattening.apply(pilot)[0]).scales
+        # The fit follows a sample by its leverage, which would make it seem quieter every round.
+        leverage = (flattening.shapes**2).sum(axis=0)
+        scales = (scales * np.sqrt(np.maximum(1 - leverage, 0.01))).astype(np.float32)
+        flattening = _shaped(flattening, scales, tones)
+    # A shape that varies little more than noise stays in: taking it out could only split a leak.
+    amounts, widths = flattening.apply(pilot)[1], np.diff(flattening.edges)
+    sigma = np.quantile(np.abs(amounts - np.median(amounts, axis=0)), 0.9, axis=0) / 1.645
+    varies = np.repeat((sigma**2 > _VARIES).reshape(len(widths), -1).T, widths, axis=1)
+    flattening = replace(flattening, shapes=flattening.shapes * varies)
+    left, amounts, _ = flattening.apply(pilot)
+    cleaning = _cleaning(left)
+    kept = float(cleaning.apply(left)[1].mean())
+    sigma = np.maximum(left.std(axis=0), 0.3) / (cleaning.scales * flattening.scales * kept)
+    return _Fit(flattening, cleaning, left, amounts, kept, float(np.exp(np.log(sigma).mean())))
+
+
+def _best_fit(pilot: Array, units: Units, edges: Array, aligns: bool) -> tuple[_Fit, bool]:
+    """The simplest one that no alignment improves on; and whether a shift stays in doubt."""
+    best = still = _fitted(_flattening(pilot, units, edges, None), pilot)
+    values = units.convert(pilot)
+    for candidate in alignments(values, edges) if aligns else ():
+        fit = _fitted(_flattening(pilot, units, edges, candidate), pilot)
+        # An alignment can lock onto noise or a tone, and then it leaves more noise. But shifts
+        # also smear a leak where they add none: if the signal is faint, or is only a clock.
+        sharper = fit.signal**2 > 1.02 * best.signal**2 + 0.1 * best.noise**2
+        real = candidate.usual is None and (
+            sharper or (best is still and candidate.is_plain(values))
+        )
+        if fit.noise < (1.03 if real else 0.95) * best.noise:
+            best = fit
+    alignment = best.flattening.alignment
+    if not (alignment and alignment.is_ambiguous(values)):
+        return best, False
+    return best if best.noise < 0.95 * still.noise else still, True
+
+
+def _components(values: Array) -> tuple[Array, float]:
+    """The principal components that stand out from noise, and their share of the variance."""
+    rows, columns = values.shape
+    most = min(_COMPONENTS, rows // 12, columns // 8)
+    gram = values @ values.T
+    if not (most and gram.any()):
+        return np.empty((0, columns), np.float32), 0.0
+    sizes, vectors = linalg.eigh(gram, subset_by_index=[rows - most, rows - 1])
+    # Marchenko and Pastur: white noise gives no eigenvalue above σ² (√rows + √columns)².
+    noise = (np.trace(gram) - sizes.sum()) / ((rows - most) * (columns - most))
+    chosen = sizes > 1.5 * max(noise * (rows**0.5 + columns**0.5) ** 2, 1e-6 * sizes[-1])
+    components = np.linalg.qr(values.T @ vectors[:, chosen]).Q.T
+    return np.ascontiguousarray(components, np.float32), float(sizes[chosen].sum() / np.trace(gram))
+
+
+def _cleaning(values: Array) -> Cleaning:
+    limit = CLIP * _sigma(values)
+    components = _components(values.clip(-limit, limit))[0]
+    if not values.size:
+        return Cleaning(components, limit)
+    left = values - values @ components.T @ components
+    # The median has no spread where quiet samples keep one code, so it gets a floor.
+    sigma = np.maximum(_sigma(left), 1e-6)
+    sigma = np.maximum(sigma, 0.3 * np.median(sigma))
+    quiet = np.quantile(np.mean((left / sigma).clip(-CLIP, CLIP) ** 2, axis=1), 0.25)
+    if left.shape[1] >= _BLOCK and 0 < quiet < 0.5:  # many traces are loud: go by the others
+        sigma *= quiet**0.5
+    return Cleaning(components, (1 / sigma).astype(np.float32))
+
+
+def _is_plain(flattening: Flattening, pilot: Array, variance: Array) -> bool:
+    """Whether the whole set has no more `variance` than the pilot's usual traces once flattened."""
+    left, edges = flattening.apply(pilot)[0], flattening.edges
+    freedom = (np.diff(edges) - len(flattening.shapes)) * (1 - 1 / len(pilot))
+    blocks = np.add.reduceat(left**2, edges[:-1], axis=1) / freedom
+    # The Wilson-Hilferty median of a χ² over its degrees of freedom.
+    usual = np.median(blocks, axis=0) / (1 - 2 / (9 * freedom)) ** 3
+    doubt = 1 + 6 / np.sqrt(len(pilot) * freedom)
+    if (np.add.reduceat(variance, edges[:-1]) / np.diff(edges) > _EXCESS * doubt * usual).any():
+        return False
+    # A sample that varies far more than its block does so with the data, or in a few traces.
+    loud = np.flatnonzero(variance > 2 * np.repeat(usual, np.diff(edges)))
+    if len(loud) and (variance[loud] > 2.5 * _sigma(left[:, loud]) ** 2).any():
+        return False
+    return _components(left[:, :: 1 + left.shape[1] // _COLUMNS])[1] < 1 - 1 / _EXCESS
+
+
+def _foretold(values: Array) -> float:
+    """The share of the variance that earlier samples foretell, beyond the noise's own memory.
+
+    Filtered noise forgets itself after the first lobe of its autocorrelation. A clock that is
+    still out of line, or interference, comes back after that.
+    """
+    size = fft.next_fast_len(2 * values.shape[1], real=True)
+    correlation = fft.irfft((np.abs(fft.rfft(values, size)) ** 2).mean(axis=0), size)
+    correlation = correlation[: values.shape[1] // 2] / max(correlation[0], 1e-30)
+    lobe = 2 * int(np.argmax(correlation < 0.1)) + 1
+    later = correlation[lobe : lobe + 64]
+    if len(later) < 8:
+        return 0.0
+    # Yule and Walker's equations. The ridge keeps a band with no noise from being extrapolated.
+    among = linalg.toeplitz(correlation[: len(later)]) + 0.1 * np.eye(len(later))
+    return float(later @ np.linalg.solve(among, later))
+
+
+def learn(pilot: Array, variance: Array | None = None, wild: bool = False) -> Conditioner | None:
+    """The steps for the set that `pilot` was drawn from, or None if it needs none.
+
+    `variance` is that of each sample in the whole set, and `wild` says that it has wild values.
+    """
+    samples = pilot.shape[1]
+    some = pilot[:, :: 1 + samples // 256].astype(float)
+    some = some[np.isfinite(some)]
+    if len(pilot) < FEWEST_TRACES or not some.size:
+        return None
+    level = float(np.median(some))
+    spread = float(np.median(np.abs(some - level))) or float(np.abs(some - level).max()) or 1.0
+    units, blocks = Units(level, spread), max(1, round(samples / _BLOCK))
+    edges, aligns = np.arange(blocks + 1) * samples // blocks, samples >= _SHORTEST_ALIGNED
+    first = pilot[:: -(-len(pilot) // 128)]  # enough to see whether anything is needed
+    variance = units.convert(pilot).var(axis=0) if variance is None else variance / spread / spread
+    shifted = aligns and is_shifted(units.convert(first), edges)
+    still = _flattening(first, units, edges, None)
+    if not (wild or shifted) and _is_plain(still, first, np.nan_to_num(variance)):
+        return None
+
+    best, ambiguous = _best_fit(pilot, units, edges, aligns)
+    flattening, of_samples, of_amounts = best.flattening, best.cleaning, _cleaning(best.amounts)
+    alignment, left, lost = flattening.alignment, best.left, 1 - best.kept
+    steps = []
+    if alignment:
+        steps.append("align" if alignment.usual is None else "align-blocks")
+    if flattening.shapes.any():
+        steps.append("flatten")
+    if count := len(of_samples.components) + len(of_amounts.components):
+        steps.append(f"components:{count}")
+    remainder = None
+    if lost > _MUCH:
+        remainder = f"{lost:.0%} of the samples are far noisier than the rest"
+    elif ambiguous:
+        remainder = "the traces are out of line, and their signal repeats too closely to align them"
+    elif (share := _foretold(left[:: -(-left.size // (1 << 20))])) > _MUCH:
+        remainder = (
+            f"{share:.0%} of the variance that is left is a misaligned signal or interference"
+        )
+    return Conditioner(flattening, of_samples, of_amounts, (*steps, "weight", "clip"), remainder)
