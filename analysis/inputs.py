@@ -166,3 +166,8 @@ def check_merge(ours: Any, theirs: Any) -> None:
     """Both are accumulators with `settings`."""
     if ours is theirs or type(ours) is not type(theirs) or ours.settings != theirs.settings:
         raise InputError("only separate statistics of one kind, with the same settings, merge")
+
+
+def drawn(traces: int, count: int) -> NDArray[np.int64]:
+    """The numbers of `count` traces, rising, drawn with a fixed seed."""
+    return np.sort(np.random.default_rng(0).choice(traces, count, replace=False))

@@ -99,5 +99,6 @@ def ttest(
     read = partial(feed.read, threads=threads or usable_cores())
     labels = as_groups(groups, feed.traces)
     found = Views(read, labels, feed.samples, feed.dtype, rails, order, alpha, Places()).evidence()
-    assert isinstance(result := found[0].result, TTestResult)
+    result = found[0].result
+    assert isinstance(result, TTestResult)
     return replace(result, overall=judge(found, Coverage()), alpha=float(alpha), growth=())

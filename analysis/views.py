@@ -16,16 +16,15 @@ from ladderlab.analysis.conditioning.conditioner import Conditioner
 from ladderlab.analysis.conditioning.learning import learn, pilot_size
 from ladderlab.analysis.copies import Fingerprints
 from ladderlab.analysis.drift import Groups, Stretches, exposure
-from ladderlab.analysis.inputs import Rails, as_tile
+from ladderlab.analysis.inputs import Rails, as_tile, drawn
 from ladderlab.analysis.loop import Accumulator, Detector
 from ladderlab.analysis.phrases import counted
-from ladderlab.analysis.preprocessing.stage import drawn
 from ladderlab.analysis.result import TTestResult, json_number
 from ladderlab.analysis.threads import one_blas_thread
 from ladderlab.analysis.verdict import Blocks, Doubt, DoubtKind, Evidence, Leak
 from ladderlab.analysis.verdict.judged import Places
 
-# Gives all the traces to these accumulators. The text names the reading, and is empty for the first.
+# Gives all the traces to these accumulators. The text names the reading, unless it is the first.
 Read = Callable[[Sequence[Accumulator], str], None]
 
 _NO_RAILS = -1e18, 1e18  # conditioning clips, which is no ADC's doing
@@ -211,12 +210,13 @@ class Views:
         doubts += [d for d in first.doubts if d.kind is DoubtKind.BENCH_FAULT]
         if raw.clipped_samples and raw.max_t > raw.threshold:  # or out of a clipped sample
             found = replace(found, leaks=())
-        timing = view.leaking[:, len(origins) - conditioner.timing_columns :].any()
-        if timing:
+        if first.leaks:  # the view's doubts would only be echoes of that
+            doubts = []
+        leaks = found.leaks
+        if view.leaking[:, len(origins) - conditioner.timing_columns :].any():
             doubts.append(DoubtKind.SHIFTS.warning("the traces' shifts depend on the class"))
-        leaks = (Leak("timing"), *found.leaks) if timing else found.leaks
-        # Beside a raw leak, the view's doubts would only be echoes of that.
-        return [first, Evidence(leaks, () if first.leaks else tuple(doubts), "conditioned")]
+            leaks = Leak("timing"), *leaks
+        return [first, Evidence(leaks, tuple(doubts), "conditioned")]
 
 
 _OF_THE_VIEW = {DoubtKind.NARROW_PEAK, DoubtKind.DRIFT, DoubtKind.BENCH_FAULT}

@@ -3,8 +3,8 @@
     python benchmarks/disturbances.py [--measured TRACES.npy] [--seeds 20] [--pairs 14]
 
 `--measured` takes any measured traces with no fixed class, such as sca101/lab3_3_traces.npy of
-NewAE's package cwtraces. They get random labels. The other traces are simulated: our X25519 firmware
-with random inputs, on the virtual bench. Each seed has every disturbance by itself, and
+NewAE's package cwtraces. They get random labels. The other traces are simulated: our X25519
+firmware with random inputs, on the virtual bench. Each seed has every disturbance by itself, and
 `--pairs` of the pairs, which take turns.
 """
 
@@ -77,7 +77,7 @@ def delays(x, r):
     return resampled(x, -pause * (ramp(x) > each(x, r.uniform)))
 
 
-# The unit is the traces' own noise. Those that move samples come first, so that a pair has them first.
+# The unit is the traces' own noise. Those that move samples come first, in a pair too.
 DISTURBANCES = {
     "jitter of one sample": lambda x, r: resampled(x, r.integers(-1, 2, (len(x), 1))),
     "jitter of 100 samples": lambda x, r: resampled(x, r.integers(-100, 101, (len(x), 1))),

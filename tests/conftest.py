@@ -1,6 +1,7 @@
 import json
 import os
 from collections import defaultdict
+from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from random import Random
@@ -31,6 +32,13 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the outside test data is absent")
     return folder
+
+
+@pytest.fixture
+def benchmark_module(monkeypatch):
+    """Imports a script of benchmarks/, by its name."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    return import_module
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,7 @@ from ladderlab.acquisition.scopes.base import MissedTrigger
 from ladderlab.acquisition.source import BenchSource, DeadRecord
 from ladderlab.acquisition.stages.controller import Locked
 from ladderlab.acquisition.stages.stage import Stage
+from ladderlab.analysis.conditioning.alignment import jitter
 from ladderlab.targets.firmware.board_image import BoardImage
 from ladderlab.targets.firmware.boards import Board
 from ladderlab.targets.firmware.client import Client, Identity, WrongFirmware
@@ -186,6 +187,12 @@ def check_recording(source: BenchSource, recording: Recording) -> Iterator[Diagn
         yield problem("signal", "no_signal", error)
     else:
         yield Diagnosis("signal", "ok", "the records show the computation, and its end")
+        if (apart := jitter(traces)) > source.samples_per_cycle:
+            text = (
+                f"the records lie up to {apart} samples apart. They will be aligned, but a steady "
+                "trigger is better: check its level, and that its edge is sharp"
+            )
+            yield Diagnosis("jitter", "note", text)
 
 
 def check_stage(bench: Bench) -> Iterator[Diagnosis]:

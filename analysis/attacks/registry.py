@@ -4,15 +4,18 @@ def attack(view: View, options: Options) -> Guess
 """
 
 from dataclasses import replace
+from importlib import import_module
 from typing import NamedTuple
 
 from ladderlab import InputError, unknown
 from ladderlab.analysis.attacks.intermediates import Ladders
 from ladderlab.analysis.attacks.options import File, Options
-from ladderlab.analysis.attacks.result import Result
+from ladderlab.analysis.attacks.result import Guess, Result
+from ladderlab.analysis.attacks.search import conclude
 from ladderlab.analysis.attacks.view import View, as_trace_set, open_view
 from ladderlab.analysis.conditioning import FEWEST_TRACES
 from ladderlab.analysis.preprocessing import parse
+from ladderlab.analysis.threads import one_blas_thread
 from ladderlab.tracesets.attributes import is_exact
 from ladderlab.tracesets.traceset import TraceSet
 

@@ -153,6 +153,13 @@ def is_shifted(pilot: Array, edges: Array) -> bool:
     return _to_one_trace(some, edges).is_plain(some)
 
 
+def jitter(traces: Array) -> int:
+    """How many samples apart a few traces lie, or 0 if they are not plainly shifted."""
+    traces = (traces - traces.mean()).astype(np.float32)
+    alignment = _to_one_trace(traces, np.array([0, traces.shape[1]]))
+    return int(np.ptp(alignment.lags(traces)[0])) if alignment.is_plain(traces) else 0
+
+
 def alignments(pilot: Array, edges: Array) -> Iterator[Alignment]:
     """Those that are worth trying: of whole traces, and then of their blocks."""
     some = pilot[:: -(-len(pilot) // (3 * _FIRST_LOOK))]

@@ -118,7 +118,7 @@ def clean(values: Array, components: Array, scales: Array, scores: Array, kept: 
     width, limit = len(scales), np.float32(CLIP)
     for row in range(len(values)):
         _project_out(values[row, :width], components, 0, scores[row])
-        total = 0.0
+        total = np.float64(0)
         for start in range(0, width, PIECE):
             piece, scale = values[row, start : min(start + PIECE, width)], scales[start:]
             power = np.float32(0)
@@ -126,7 +126,7 @@ def clean(values: Array, components: Array, scales: Array, scores: Array, kept: 
                 piece[i] *= scale[i]
                 power += piece[i] ** 2
             # One over the variance is the weight that leaves a difference of means most visible.
-            weight = np.float32(_LOUD * PIECE / max(power, _LOUD * PIECE))
+            weight = np.float32(_LOUD * PIECE / max(float(power), _LOUD * PIECE))
             for i in range(len(piece)):
                 piece[i] = min(max(piece[i] * weight, -limit), limit)
             total += weight * len(piece)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -112,6 +113,17 @@ def _tones(left: Array) -> list[float]:
     return tones
 
 
+def _with_own_shapes(flattening: Flattening, pilot: Array) -> Flattening:
+    """And each block's principal components: at a steep edge, a Taylor series leaves too much."""
+    left, known = flattening.apply(pilot)[0].clip(-CLIP, CLIP), flattening.shapes
+    own = np.zeros((_COMPONENTS, left.shape[1]), np.float32)
+    for block in starmap(slice, pairwise(flattening.edges)):
+        found = _components(left[:, block])[0]
+        found -= found @ known[:, block].T @ known[:, block]
+        own[: len(found), block] = np.linalg.qr(found.T).Q.T
+    return replace(flattening, shapes=np.vstack([known, own[own.any(axis=1)]]))
+
+
 def _fitted(flattening: Flattening, pilot: Array) -> _Fit:
     """Scaled by each sample's noise, which shows more clearly with each round."""
     if tones := _tones(flattening.apply(pilot)[0]):
@@ -122,11 +134,16 @@ def _fitted(flattening: Flattening, pilot: Array) -> _Fit:
         leverage = (flattening.shapes**2).sum(axis=0)
         scales = (scales * np.sqrt(np.maximum(1 - leverage, 0.01))).astype(np.float32)
         flattening = _shaped(flattening, scales, tones)
+    if flattening.alignment and flattening.alignment.usual is not None:
+        flattening = _with_own_shapes(flattening, pilot)
     # A shape that varies little more than noise stays in: taking it out could only split a leak.
     amounts, widths = flattening.apply(pilot)[1], np.diff(flattening.edges)
     sigma = np.quantile(np.abs(amounts - np.median(amounts, axis=0)), 0.9, axis=0) / 1.645
-    varies = np.repeat((sigma**2 > _VARIES).reshape(len(widths), -1).T, widths, axis=1)
-    flattening = replace(flattening, shapes=flattening.shapes * varies)
+    varies = (sigma**2 > _VARIES).reshape(len(widths), -1).T  # shapes × blocks
+    packed = np.argsort(~varies, axis=0, kind="stable")[: varies.sum(axis=0).max(initial=0)]
+    shapes = flattening.shapes * np.repeat(varies, widths, axis=1)
+    shapes = np.take_along_axis(shapes, np.repeat(packed, widths, axis=1), axis=0)
+    flattening = replace(flattening, shapes=np.ascontiguousarray(shapes))
     left, amounts, _ = flattening.apply(pilot)
     cleaning = _cleaning(left)
     kept = float(cleaning.apply(left)[1].mean())
@@ -139,6 +156,9 @@ def _best_fit(pilot: Array, units: Units, edges: Array, aligns: bool) -> tuple[_
     best = still = _fitted(_flattening(pilot, units, edges, None), pilot)
     values = units.convert(pilot)
     for candidate in alignments(values, edges) if aligns else ():
+        low, high = np.quantile(candidate.lags(values[::4])[0], [0.1, 0.9])
+        if low > 2 or high < -2:  # it has run off along a clock, and would lose part of the record
+            continue
         fit = _fitted(_flattening(pilot, units, edges, candidate), pilot)
         # An alignment can lock onto noise or a tone, and then it leaves more noise. But shifts
         # also smear a leak where they add none: if the signal is faint, or is only a clock.
@@ -250,13 +270,14 @@ def learn(pilot: Array, variance: Array | None = None, wild: bool = False) -> Co
         steps.append("flatten")
     if count := len(of_samples.components) + len(of_amounts.components):
         steps.append(f"components:{count}")
-    remainder = None
+    count = min(16, max(1, blocks // 4))
+    remainder, parts = None, np.array_split(left[:: -(-left.size // (1 << 20))], count, axis=1)
     if lost > _MUCH:
         remainder = f"{lost:.0%} of the samples are far noisier than the rest"
     elif ambiguous:
         remainder = "the traces are out of line, and their signal repeats too closely to align them"
-    elif (share := _foretold(left[:: -(-left.size // (1 << 20))])) > _MUCH:
+    elif (share := max(map(_foretold, parts))) > _MUCH:
         remainder = (
-            f"{share:.0%} of the variance that is left is a misaligned signal or interference"
+            f"up to {share:.0%} of the variance that is left is a misaligned signal or interference"
         )
     return Conditioner(flattening, of_samples, of_amounts, (*steps, "weight", "clip"), remainder)

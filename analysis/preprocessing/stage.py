@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ladderlab import InputError
+from ladderlab.analysis.inputs import drawn
 from ladderlab.tracesets.samplemap import SampleMap
 from ladderlab.tracesets.traceset import Seekable, TraceSet, numbered
 
@@ -106,11 +107,6 @@ def pilot(traces: TraceSet) -> Array:
     """
     count = min(traces.traces, _PILOT_TRACES, max(3, _PILOT_SAMPLES // traces.samples))
     return sampled(traces.batches(), traces.traces, count)
-
-
-def drawn(traces: int, count: int) -> NDArray[np.int64]:
-    """The numbers of `count` traces, rising, drawn with a fixed seed."""
-    return np.sort(np.random.default_rng(0).choice(traces, count, replace=False))
 
 
 def sampled(batches: Iterable[Array], traces: int, count: int) -> Array:

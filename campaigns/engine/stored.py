@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from ladderlab.analysis.batches import Batches
 from ladderlab.analysis.chisquare import Bins, pilot_bins, pilot_size
 from ladderlab.analysis.executors import InShares
+from ladderlab.analysis.inputs import drawn
 from ladderlab.analysis.loop import Batch
 from ladderlab.analysis.moments import Moments, enough_for_code_step
 from ladderlab.analysis.preprocessing import Pipeline
-from ladderlab.analysis.preprocessing.stage import drawn, rows_of
+from ladderlab.analysis.preprocessing.stage import rows_of
 from ladderlab.analysis.threads import usable_cores
 from ladderlab.campaigns.cluster import MOST_SHARES, Cluster
 from ladderlab.campaigns.engine.shared import Shared

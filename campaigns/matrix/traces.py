@@ -98,7 +98,7 @@ def first_leak(held: HeldTraces, counts: list[int]) -> Outcome:
             try:
                 if places.exact:
                     accumulate(feed, looks, executor=feed.executor(usable_cores()), rows=rows)
-                    found, facts = [looks.pop(0).evidence(alpha, places)], {}
+                    found, facts = [looks.pop(0).evidence(alpha, places)], dict[str, Any]()
                 else:  # they cannot be made again, and the conditioned view reads them twice
                     read = partial(
                         ArrayFeed(np.vstack([*held.first(count).batches()])).read, threads=1

@@ -24,9 +24,9 @@ from ladderlab.acquisition.stages.config import Point, StageConfig
 from ladderlab.acquisition.stages.stage import Stage
 from ladderlab.analysis import TTest, phrases
 from ladderlab.analysis.conditioning.learning import learn, pilot_size
+from ladderlab.analysis.inputs import drawn
 from ladderlab.analysis.loop import accumulate
 from ladderlab.analysis.png import save_png
-from ladderlab.analysis.preprocessing.stage import drawn
 from ladderlab.analysis.verdict import Coverage, DoubtKind, judge
 from ladderlab.analysis.views import KeptRows
 from ladderlab.analysis.welch import student_threshold
@@ -43,6 +43,7 @@ from ladderlab.campaigns.scan.grid import Grid, Span
 from ladderlab.campaigns.scan.plot import heat_map
 from ladderlab.campaigns.spec.campaign import MAX_TRACES, Campaign
 from ladderlab.campaigns.targets import Target
+from ladderlab.tracesets.fingerprint import without_secret
 from ladderlab.tracesets.limits import check_memory
 from ladderlab.tracesets.source import FAULTS
 
@@ -81,7 +82,7 @@ class ScanFolder(Folder):
         found = read_json(self.results)
         if not isinstance(found, dict) or found.get("format_version") != SCAN_VERSION:
             raise InputError(f"{self.results} is not a scan of this release. {ELSEWHERE}")
-        return found
+        return found | {"campaign": without_secret(found.get("campaign", {}))}
 
     def check_owner(self) -> None:
         if earlier := self.earlier():
@@ -115,7 +116,8 @@ def open_scan(
     """
     points = Grid.over(_stage_of(bench), grid, x, y)
     plan = _plan(campaign, variant, traces, len(points.tour()))
-    identity = {"campaign": plan.campaign.identity(), "grid": {"x": points.x, "y": points.y}}
+    settings = without_secret(plan.campaign.identity())
+    identity = {"campaign": settings, "grid": {"x": points.x, "y": points.y}}
     path = Path("runs", f"{campaign.name}-{bench.name}-scan") if out is None else Path(out)
     folder = ScanFolder(path, plan.campaign, identity)
     with ExitStack() as stack:

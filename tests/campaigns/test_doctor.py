@@ -89,6 +89,14 @@ def test_a_fault_of_the_signal_is_named(model, kinds, advice):
 
 
 @pytest.mark.whole
+def test_a_jittering_trigger_is_noted():
+    with virtual({"jitter": 1e-6}) as bench:
+        (note,) = (f for f in doctor.examine_bench(bench) if f.status != "ok")
+    assert (note.check, note.status) == ("jitter", "note")
+    assert 25 < int(note.text.split()[5]) < 200  # a microsecond is 25 samples
+
+
+@pytest.mark.whole
 def test_a_missing_trigger_is_named_with_its_pin():
     with virtual({"faults": {"missed_trigger": 1.0}}, board={"timeout": 3}) as bench:
         assert "PA12" in diagnosis(bench)["no_trigger"]

@@ -52,3 +52,12 @@ def test_a_template_does_not_believe_noise(tmp_path, mean):
     options = Options(profile=tmp_path / "profile.npz", rows_are_steps=True)
     statuses = [attack("template", tmp_path / f, options).status for f in ("noise.npy", "real.npy")]
     assert statuses == ["failed", "unchecked"]
+
+
+def test_an_attack_that_fails_is_repeated_on_conditioned_traces(modelled):
+    traces = modelled("x25519", 4, 200)
+    samples = np.vstack(list(traces.batches()))
+    samples += np.random.default_rng(0).normal(0, 100, (200, 1))
+    result = attack("cpa", replace(traces, read=lambda rows: iter([samples])))
+    assert result.guess.values == attack("cpa", traces).guess.values
+    assert [entry["step"] for entry in result.summary()["preprocessing"]] == ["condition"]

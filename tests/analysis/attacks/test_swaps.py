@@ -1,8 +1,5 @@
 """cluster, template and address on made-up steps, whose swaps are known, and on measured ones."""
 
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -219,18 +216,18 @@ def test_shares_combine_as_independent_bits():
 
 
 @pytest.mark.whole
-def test_measured_p256_scalars(shared_data):
-    p256 = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "p256.py"))
+def test_measured_p256_scalars(shared_data, benchmark_module):
+    p256 = benchmark_module("p256")
 
     def share(guess, bits):
         assert guess.failure is None
         same = np.mean(np.array(guess.values) == bits)
         return max(same, 1 - same) if guess.complemented else same
 
-    steps, bits = p256["micro_ecc"](shared_data / "traces")
-    assert share(p256["cluster"](steps[0]), bits[0]) > 0.95
-    steps, bits = p256["fpga"](shared_data / "traces", "original_fixed_k")
-    assert share(p256["address"](steps), bits[0]) > 0.95
-    steps, bits = p256["fpga"](shared_data / "traces", "attempt1_fixed_k")
-    known = p256["fpga"](shared_data / "traces", "attempt1_random_k")
-    assert share(p256["template"](steps[0], known), bits[0]) > 0.8
+    steps, bits = p256.micro_ecc(shared_data / "traces")
+    assert share(p256.cluster(steps[0]), bits[0]) > 0.95
+    steps, bits = p256.fpga(shared_data / "traces", "original_fixed_k")
+    assert share(p256.address(steps), bits[0]) > 0.95
+    steps, bits = p256.fpga(shared_data / "traces", "attempt1_fixed_k")
+    known = p256.fpga(shared_data / "traces", "attempt1_random_k")
+    assert share(p256.template(steps[0], known), bits[0]) > 0.8

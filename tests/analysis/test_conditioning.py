@@ -1,0 +1,121 @@
+"""The conditioned view, on traces with a known leak or none, disturbed as a lab's are."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy import ndimage, stats
+
+from ladderlab.analysis import ttest
+
+
+@pytest.fixture
+def bench(benchmark_module):
+    return benchmark_module("disturbances")
+
+
+def traces(count, samples=600, seed=0):
+    """A signal that never repeats, in unit noise; and random labels."""
+    rng = np.random.default_rng(seed)
+    signal = 15 * ndimage.gaussian_filter1d(rng.normal(size=samples), 1.5)
+    return signal + rng.normal(size=(count, samples)), rng.permutation(np.arange(count) % 2), rng
+
+
+def kinds(result):
+    return [doubt["kind"] for doubt in result.summary()["doubts"]]
+
+
+@pytest.mark.whole
+def test_a_part_of_the_benchmark_has_no_wrong_verdict(bench):
+    base, names = bench.simulated(bench.TRACES), list(bench.DISTURBANCES)
+    ways = [*([name] for name in names), *zip(names[:6], names[-6:], strict=True)]
+    assert len(names) >= 15
+    for way in ways:
+        verdicts = [bench.trial(base, way, leaks, seed=0).verdict for leaks in (True, False)]
+        assert verdicts == ["leak", "no-leak"], way
+
+
+@pytest.mark.parametrize("name", ["jitter of 100 samples", "wandering baseline", "bursts in 20%"])
+def test_a_leak_that_the_raw_test_misses_is_found(bench, name):
+    x, groups, rng = traces(600, 900)
+    quiet = bench.DISTURBANCES[name](x, np.random.default_rng(1))[:, 120:-120]
+    x[groups == 0, 500] += 1
+    x = bench.DISTURBANCES[name](x, rng)[:, 120:-120]
+    result = ttest(x, groups)
+    raw = stats.ttest_ind(x[groups == 0], x[groups == 1], equal_var=False).statistic
+    np.testing.assert_allclose(result.t[0], raw, atol=1e-6)
+    assert np.abs(raw).max() < result.threshold
+    summary = result.summary()
+    assert (result.verdict, summary["shown_by"]) == ("leak", ["conditioned"])
+    assert summary["conditioned"]["max_t"] == pytest.approx(150**0.5, rel=0.25)  # as if undisturbed
+    assert abs(summary["leaks"][0]["sample"] - 380) <= (20 if "jitter" in name else 0)
+    assert ttest(quiet, groups).verdict == "no-leak"
+
+
+def test_sound_traces_are_not_conditioned_and_keep_all_of_alpha():
+    x, groups, _ = traces(400)
+    result = ttest(x, groups)
+    assert result.conditioned is None
+    assert result.threshold == pytest.approx(stats.t.isf(1e-5 / 600 / 2, 398), rel=1e-3)
+
+
+def test_a_leak_that_a_step_takes_out_is_still_found():
+    """The classes differ in gain, which `flatten` removes, under a baseline that hides it."""
+    x, groups, rng = traces(600)
+    x = x * (1 + 0.06 * groups[:, None]) + rng.normal(0, 20, (600, 1))
+    result = ttest(x, groups)
+    assert result.max_t < result.threshold
+    assert (result.verdict, "flatten" in result.conditioned["steps"]) == ("leak", True)
+
+
+def test_a_shift_that_follows_the_class_is_a_timing_leak():
+    x, groups, rng = traces(2000, 1000)
+    at = np.arange(700) + (rng.integers(0, 160, 2000) + 18 * groups)[:, None]
+    result = ttest(np.take_along_axis(x, at, axis=1) + rng.normal(0, 20, (2000, 1)), groups)
+    assert result.max_t < result.threshold
+    assert (result.verdict, kinds(result)) == ("leak", ["shifts"])
+
+
+def test_the_steps_are_learnt_from_the_whole_set():
+    x, groups, rng = traces(1500)
+    x[groups == 0, 300] += 0.7
+    x[500:] += rng.normal(0, 30, (1000, 1))
+    assert ttest(x, groups).summary()["shown_by"] == ["conditioned"]
+
+
+def test_a_leak_on_a_steep_edge_survives_clock_drift(bench):
+    x, groups, rng = traces(2000, 1000)
+    x += 60 * np.tile([1, 0, -1.5, 0.2], 250) * rng.uniform(0.5, 1, 1000)
+    x[groups == 0, 500:503] += 0.9
+    result = ttest(bench.DISTURBANCES["clock drift of 0.5%"](x, rng)[:, 50:-50], groups)
+    assert (result.verdict, result.conditioned["steps"][0]) == ("leak", "align-blocks")
+
+
+@pytest.mark.whole
+@pytest.mark.parametrize("name", ["jitter of one sample", "hum", "bursts in 20%"])
+def test_both_views_together_keep_alpha(bench, name):
+    """A narrow peak is a false alarm too. 300 sets can count rates of 20% and 5%."""
+    alarms = np.zeros(2, int)
+    for seed in range(300):
+        x, groups, rng = traces(200, 260, seed)
+        x = bench.DISTURBANCES[name](x, rng)
+        for level, alpha in enumerate((0.2, 0.05)):
+            result = ttest(x, groups, alpha=alpha, threads=1)
+            assert result.conditioned
+            alarms[level] += result.verdict == "leak" or "narrow_peak" in kinds(result)
+    print(name, alarms)
+    assert (alarms <= stats.binom.ppf(0.99, 300, [0.2, 0.05])).all()
+    assert alarms[0] >= 15  # the count can see them
+
+
+@pytest.mark.whole
+def test_memory_does_not_grow_with_the_traces():
+    peaks = []
+    for count in 2_000, 20_000, 200_000:  # the first loads the kernels
+        x, groups, rng = traces(count, 300)
+        x = (16 * (x + rng.normal(0, 10, (count, 1)))).astype(np.int16)
+        tracemalloc.start()
+        assert ttest(x, groups, threads=1).conditioned
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < peaks[1] + 0.1 * x.nbytes
