@@ -79,7 +79,8 @@ def ttest_figure(
         band, column = divmod(index, across)
         for row, (t, threshold) in enumerate(zip(result.t, result.thresholds, strict=True)):
             axes = figure.add_subplot(grid[band * orders + row, column])
-            keys |= _draw_t(axes, t, threshold)
+            view = None if result.conditioned_t is None else result.conditioned_t[row]
+            keys |= _draw_t(axes, t, threshold, view)
             _sample_axis(
                 axes, len(t), (sample_maps or {}).get(name), labels=min(7, 8 // across + 1)
             )
@@ -151,16 +152,20 @@ def _heading(name: str, result: TTestResult) -> str:
     # Never broken: a line that began "leak detected" would read as the opposite.
     verdict = VERDICTS[result.verdict].replace(" ", "\xa0")
     title = textwrap.fill(f"{name}: {verdict}", 48).replace("\xa0", " ")
+    view = result.conditioned
     return (
         f"{title}\n"
         f"max |t| {peak.replace('inf', '∞')}, threshold {result.threshold:.3g}, "
         f"{result.traces:,} traces"
-    )
+    ) + (f"\nconditioned: max |t| {view['max_t']:.3g}" if view else "")
 
 
-def _draw_t(axes: Axes, t: NDArray[np.float64], threshold: float) -> dict[str, Line2D]:
-    """Draw one order. Returns the legend's entries for the values that a line cannot show."""
-    peak = np.abs(t).max(initial=0, where=np.isfinite(t))
+def _draw_t(
+    axes: Axes, t: NDArray[np.float64], threshold: float, conditioned: NDArray[np.float64] | None
+) -> dict[str, Line2D]:
+    """Draw one order. Returns the legend's entries for what is drawn beside the raw t."""
+    drawn = [t] if conditioned is None else [t, conditioned]
+    peak = max(np.abs(line).max(initial=0, where=np.isfinite(line)) for line in drawn)
     edge = 1.15 * max(peak, CLASSIC_THRESHOLD, threshold if np.isfinite(threshold) else 0)
     x, y = envelope(t)
     marker = "." if len(t) <= 50 else ""
@@ -170,6 +175,9 @@ def _draw_t(axes: Axes, t: NDArray[np.float64], threshold: float) -> dict[str, L
         axes.axhline(sign * threshold, **_CORRECTED)
     axes.set_ylim(-1.08 * edge, 1.08 * edge)
     keys = {}
+    if conditioned is not None:
+        x, y = envelope(conditioned.clip(-edge, edge))
+        (keys["conditioned view"],) = axes.plot(x, y, color=_GREEN, linewidth=0.6, zorder=1.5)
     for label, where, height, symbol, colour in (
         ("t = +∞", t == np.inf, edge, "^", RED),
         ("t = −∞", t == -np.inf, -edge, "v", RED),

@@ -36,6 +36,7 @@ class TTestResult(Judged):
     classic_samples: int | None  # over 4.5 with one sign in both halves; None without halves
     growth: tuple[tuple[int, float], ...] = field(repr=False)  # (traces, max |t|)
     conditioned: dict[str, Any] | None = None  # that view's max_t, threshold and steps
+    conditioned_t: NDArray[np.float64] | None = field(default=None, repr=False)  # shaped as `t`
 
     @property
     def traces(self) -> int:

@@ -197,13 +197,21 @@ class Views:
         test = Assessment(self.groups, len(origins), dtype, self.order, rails=_NO_RAILS)
         read([test], "conditioned t-test")
         view, _ = self._beyond_drift(test.examined(self.alpha / 2, Places(exact=True)), read, dtype)
-        figures = {"max_t": json_number(view.max_t), "threshold": json_number(view.threshold)}
-        raw = replace(raw, conditioned=figures | {"steps": list(conditioner.steps)})
+        figures = dict[str, Any](
+            max_t=json_number(view.max_t), threshold=json_number(view.threshold)
+        )
+        figures["steps"], placed = list(conditioner.steps), _by_sample(view, conditioner, origins)
+        raw = replace(raw, conditioned=figures, conditioned_t=placed.t)
         if not conditioner.remainder:  # wild values are clipped in the view, and hide nothing there
             raw = replace(raw, doubts=tuple(map(_clipped, raw.doubts)))
         first = raw.evidence(sample_map)
-        found = _by_sample(view, conditioner, origins).evidence(sample_map)
-        doubts = [doubt for doubt in found.doubts if doubt.kind in _OF_THE_VIEW]
+        found = placed.evidence(sample_map)
+        kinds, size = {DoubtKind.NARROW_PEAK, DoubtKind.DRIFT}, np.nan_to_num(np.abs(placed.t))
+        gap = sample_map.idle_gap if sample_map else 0
+        # A component carries a faint echo of a strong leak to every sample, those of the gap too.
+        if not found.leaks or size[:, :gap].max(initial=0) > size.max() / 2:
+            kinds.add(DoubtKind.BENCH_FAULT)
+        doubts = [doubt for doubt in found.doubts if doubt.kind in kinds]
         if conditioner.remainder:
             doubts.append(DoubtKind.NUISANCE.cause(f"{conditioner.remainder}, {_NUISANCE}"))
         # The steps spread a difference over its block, so they would move one out of the idle gap.
@@ -219,7 +227,6 @@ class Views:
         return [first, Evidence(leaks, tuple(doubts), "conditioned")]
 
 
-_OF_THE_VIEW = {DoubtKind.NARROW_PEAK, DoubtKind.DRIFT, DoubtKind.BENCH_FAULT}
 _NUISANCE = (
     "which can hide a leak: steady the trigger and the clock, shield the probe, or keep a part "
     "that lines up with the preprocessing step window"

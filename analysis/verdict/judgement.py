@@ -19,7 +19,7 @@ BESIDE = {
     ),
     "conditioned": (
         "the conditioned view",
-        "only the conditioned view shows this leak: t and its plot are the raw traces'",
+        "only the conditioned view shows this leak: max |t| is that of the raw traces",
     ),
     "chi_square": ("the χ² test", "the χ² test shows this leak; the t-test does not"),
     "bivariate": ("the bivariate test", "the bivariate test shows this leak; the t-test does not"),

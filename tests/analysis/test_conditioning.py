@@ -7,6 +7,7 @@ import pytest
 from scipy import ndimage, stats
 
 from ladderlab.analysis import ttest
+from ladderlab.analysis.plots import ttest_figure
 
 
 @pytest.fixture
@@ -49,6 +50,8 @@ def test_a_leak_that_the_raw_test_misses_is_found(bench, name):
     assert (result.verdict, summary["shown_by"]) == ("leak", ["conditioned"])
     assert summary["conditioned"]["max_t"] == pytest.approx(150**0.5, rel=0.25)  # as if undisturbed
     assert abs(summary["leaks"][0]["sample"] - 380) <= (20 if "jitter" in name else 0)
+    drawn = ttest_figure({"a": result}).axes[0].lines
+    assert max(np.abs(line.get_ydata()).max() for line in drawn) == summary["conditioned"]["max_t"]
     assert ttest(quiet, groups).verdict == "no-leak"
 
 
