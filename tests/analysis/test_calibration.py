@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ladderlab.analysis import ttest
+from ladderlab.analysis import TTest, ttest
 from ladderlab.analysis.moments import ClassMoments
 from ladderlab.analysis.welch import MINIMUM_CLASS, welch
 
@@ -61,7 +61,9 @@ def test_the_detectable_effect_holds_at_order_2_for_two_modes(rng, sizes, distan
         shift = effect * np.sqrt(np.average(spreads, weights=weights))
         apart = np.sqrt(distance**2 + shift / centred.var())
     leaky = np.where(groups[:, None] == wider, apart, distance) * centred + noise
-    found = ttest(leaky, groups, 2).leaking[1].sum()
+    # Each sample is a trial of its own, so conditioning must not see what they have in common.
+    (test := TTest(samples, leaky.dtype, 2)).update(leaky, groups)
+    found = test.result().leaking[1].sum()
     assert found >= plausible(samples, 0.95)[0]
 
 

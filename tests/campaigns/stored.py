@@ -50,8 +50,14 @@ def assert_close(ours, theirs):
 
 
 def forbid_reading(monkeypatch):
-    """In this process; the workers are others."""
-    monkeypatch.setattr(TraceSet, "span", lambda *_: pytest.fail("the client read traces"))
+    """In this process; the workers are others. Opening a file may check single traces."""
+    span = TraceSet.span
+
+    def one_trace(traces, start, stop, *more):
+        assert stop - start == 1, "the client read traces"
+        return span(traces, start, stop, *more)
+
+    monkeypatch.setattr(TraceSet, "span", one_trace)
 
 
 def damaged(kind):
