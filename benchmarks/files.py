@@ -1,6 +1,6 @@
 """`tvla` on files, and work on a cluster. Name the parts to run; by default all.
 
-    uv run python benchmarks/files.py [rate] [scared] [size] [workers] [--folder DIR]
+    uv run python benchmarks/files.py [rate] [scared] [size] [conditioning] [workers] [--folder DIR]
 
 The files are Gaussian noise in int16, written to a temporary folder and removed. `size` needs
 11 GB there, and as much free memory if the files are to stay in the page cache.
@@ -19,6 +19,7 @@ from unittest.mock import patch
 import h5py
 import numpy as np
 from harness import best_times, parse_arguments
+from scipy import ndimage
 
 from ladderlab.analysis import ttest
 from ladderlab.analysis.attacks import Options
@@ -44,9 +45,19 @@ peak = re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1]
 print(json.dumps([seconds, int(peak) * 1024]))
 """
 
+# The whole command. Traces that pass for an exact simulation get the raw t-test alone.
+COMMAND = """
+import sys
+from ladderlab.campaigns.engine import detection
+from ladderlab.campaigns.tvla import tvla
+if sys.argv[2:]:
+    detection.is_exact = lambda attributes: True
+tvla(sys.argv[1])
+"""
+
 
 def noise_file(folder, traces):
-    """A block of noise over and over, with fresh labels."""
+    """A block of noise over and over, with fresh labels. It is rotated, or it would be copies."""
     path, rng = folder / f"{traces}.ets", np.random.default_rng(1)
     if not path.exists():
         block = (2048 + 100 * rng.standard_normal((1000, SAMPLES), np.float32)).astype(np.int16)
@@ -55,6 +66,7 @@ def noise_file(folder, traces):
             stored = file.create_dataset("traces", (traces, SAMPLES), np.int16)
             for first in range(0, traces, len(block)):
                 stored[first : first + len(block)] = block[: traces - first]
+                block = np.roll(block, 1, axis=1)
     return path
 
 
@@ -119,6 +131,35 @@ def size(folder, scale, quick):
     return best[1] <= 10 * best[0] and peak < 1e9
 
 
+def conditioning(folder, scale, quick):
+    rng, path, count, met = np.random.default_rng(1), folder / "bench.ets", scale(TRACES), True
+    signal = 1500 * ndimage.gaussian_filter1d(rng.standard_normal(SAMPLES + 800, np.float32), 1.5)
+    at, height = np.arange(SAMPLES) + 400, min(count, 1000)
+    ways = {
+        "sound": lambda each: signal[at],
+        "baseline": lambda each: signal[at] + 500 * each,
+        "jitter": lambda each: signal[at + (30 * each).astype(int)],
+        "clock drift": lambda each: signal[at + (0.002 * each * at).astype(int)],
+    }
+    for name in ["jitter"] if quick else ways:
+        with h5py.File(path, "w") as file:
+            file["metadata/group"] = rng.integers(0, 2, count, np.uint8)
+            stored = file.create_dataset("traces", (count, SAMPLES), np.int16)
+            for first in range(0, count, height):
+                noise = 50 * rng.standard_normal((height, SAMPLES), np.float32)
+                traces = ways[name](rng.normal(size=(height, 1))) + noise
+                stored[first : first + height] = traces[: count - first].astype(np.int16)
+        command = [sys.executable, "-c", COMMAND, path]
+        runs = [partial(subprocess.check_call, command + more) for more in ([], ["raw"])]
+        (both, raw), target = best_times(runs, 1 if quick else 3), 1.3 if name == "sound" else 5
+        met &= both <= target * raw
+        print(
+            f"conditioning: {name}: {both:.1f} s, the raw t-test alone {raw:.1f} s, "
+            f"ratio {both / raw:.2f} (target {target})"
+        )
+    return met
+
+
 def simulated(folder, campaign, cluster):
     with TemporaryDirectory(dir=folder) as out, patch("ladderlab.campaigns.runner.write_report"):
         run(campaign, out, cluster=cluster)
@@ -154,7 +195,7 @@ def workers(folder, scale, quick):
     return met
 
 
-PARTS = {part.__name__: part for part in (rate, scared, size, workers)}
+PARTS = {part.__name__: part for part in (rate, scared, size, conditioning, workers)}
 
 
 def main():
