@@ -29,7 +29,7 @@ Read = Callable[[Sequence[Accumulator], str], None]
 
 _NO_RAILS = -1e18, 1e18  # conditioning clips, which is no ADC's doing
 _NOISY_SAMPLES = 32  # with fewer, two runs may give the same trace by chance
-_DRIFT = Doubt(
+DRIFT = Doubt(
     DoubtKind.DRIFT,
     Blocks.LEAK,
     "the classes were not captured in random order, and the drift within them could explain their "
@@ -38,6 +38,10 @@ _DRIFT = Doubt(
 _IN_BLOCKS = DoubtKind.DRIFT.warning(
     "the classes were not captured in random order. Drift within them does not explain this leak, "
     "but a change to the set-up between them could"
+)
+_ONE_TRACE = DoubtKind.COPIES.warning(
+    "one class is the same trace over and over. That is right without noise, but an instrument "
+    "that gives it has stalled"
 )
 
 
@@ -143,37 +147,44 @@ class Views:
             self._distinct() if noisy >= _NOISY_SAMPLES and fingerprints.repeat() else range(count)
         )
         if rows is not None and len(rows) < count:
-            return self._without_copies(np.asarray(rows))
+            return self._without_copies(np.asarray(rows), raw.examined(self.alpha, places))
         conditioner = None
-        if rows is not None:
+        if rows is not None and np.isfinite(variance).all():  # NaN rules out no-leak anyway
             with one_blas_thread():
                 traces = as_tile(pilot.traces(self.samples, self.dtype), self.dtype)
                 conditioner = learn(traces, variance, wild)
         result = raw.examined(self.alpha / 2 if conditioner else self.alpha, places)
+        if rows is None:
+            result = replace(result, doubts=(*result.doubts, _ONE_TRACE))
         beside = [test.evidence(self.alpha, places) for test in others]
         result, drifts = self._beyond_drift(
             result, self.read, self.dtype, any(e.leaks for e in beside)
         )
         if drifts:  # the other tests have no measure of how much drift could do to them
-            beside = [replace(e, doubts=(*e.doubts, _DRIFT)) if e.leaks else e for e in beside]
+            beside = [replace(e, doubts=(*e.doubts, DRIFT)) if e.leaks else e for e in beside]
         if conditioner is None:
             return [result.evidence(places.sample_map), *beside]
         return [*self._both_views(result, conditioner), *beside]
 
     def _distinct(self) -> NDArray[np.intp] | None:
-        """Each trace's first copy. None if a class is mostly one trace, as it is without noise."""
+        """Each trace's first copy. None if a class is one trace, as it is without noise."""
         self.read([fingerprints := Fingerprints(len(self.groups), first_look=False)], "copies")
         _, firsts, counts = np.unique(fingerprints.hashes(), return_index=True, return_counts=True)
         size = np.count_nonzero(self.groups == self.groups[firsts[counts.argmax()]])
-        return None if 2 * counts.max() > size else np.sort(firsts)
+        return None if counts.max() >= size else np.sort(firsts)
 
-    def _without_copies(self, rows: NDArray[np.intp]) -> list[Evidence]:
+    def _without_copies(self, rows: NDArray[np.intp], with_them: TTestResult) -> list[Evidence]:
         def read(accumulators: Sequence[Accumulator], task: str) -> None:
             self.read([_Through(accumulators, rows)], task)
 
         raw, *others = replace(self, read=read, groups=self.groups[rows]).evidence(distinct=True)
         left_out = counted(len(self.groups) - len(rows), "trace")
         doubt = DoubtKind.COPIES.warning(f"left out as copies of earlier ones: {left_out}")
+        if with_them.max_t > with_them.threshold:  # without noise, a trace's frequency can leak
+            doubt = DoubtKind.COPIES.cause(
+                f"{doubt.text}. The classes differ with them: remove the copies or, if the traces "
+                "repeat because they are simulated without noise, add some"
+            )
         return [replace(raw, doubts=(doubt, *raw.doubts)), *others]
 
     def _beyond_drift(
@@ -185,7 +196,7 @@ class Views:
         read([stretches := Stretches(self.groups, result, dtype)], "drift")
         leaking, doubts = stretches.standing(result, exposed), result.doubts
         if result.leaking.any():
-            doubts += (_IN_BLOCKS if leaking.any() else _DRIFT,)
+            doubts += (_IN_BLOCKS if leaking.any() else DRIFT,)
         drifts = asked and bool(np.median(stretches.drift(1)) > 0.5)
         return replace(result, leaking=leaking, doubts=doubts), drifts
 
@@ -218,8 +229,8 @@ class Views:
         doubts += [d for d in first.doubts if d.kind is DoubtKind.BENCH_FAULT]
         if raw.clipped_samples and raw.max_t > raw.threshold:  # or out of a clipped sample
             found = replace(found, leaks=())
-        if first.leaks:  # the view's doubts would only be echoes of that
-            doubts = []
+        if first.leaks:  # the view's other doubts would only be echoes of that
+            doubts = [doubt for doubt in doubts if doubt.blocks is Blocks.LEAK]
         leaks = found.leaks
         if view.leaking[:, len(origins) - conditioner.timing_columns :].any():
             doubts.append(DoubtKind.SHIFTS.warning("the traces' shifts depend on the class"))

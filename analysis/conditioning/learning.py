@@ -16,7 +16,7 @@ from ladderlab.analysis.conditioning.alignment import (
     mean_of,
 )
 from ladderlab.analysis.conditioning.conditioner import Cleaning, Conditioner, Flattening, Units
-from ladderlab.analysis.conditioning.kernels import CLIP, Array
+from ladderlab.analysis.conditioning.kernels import CLIP, PIECE, Array
 
 _BLOCK = 128  # samples. Its eight shapes cost a narrow leak about 3% of its t.
 _SHORTEST_ALIGNED = 64  # samples
@@ -24,6 +24,7 @@ _COMPONENTS = 8
 _EXCESS = 1.3  # of variance that could be removed: it would cost a leak an eighth of its t
 _VARIES = 3.0  # times the noise's variance, in one of a block's shapes
 _MUCH = 0.5  # of the variance, or of the weight
+_ABSURD = 1e4  # times the traces' spread
 _COLUMNS = 2048  # that are enough to see whether the traces have components in common
 
 
@@ -239,6 +240,16 @@ def _foretold(values: Array) -> float:
     return float(later @ np.linalg.solve(among, later))
 
 
+def _padded(pilot: Array) -> float:
+    """The largest share of the traces that keep one value in a piece where others move."""
+    pieces = pilot[:, : pilot.shape[1] // PIECE * PIECE].astype(np.float32)
+    pieces = pieces.reshape(len(pilot), -1, PIECE)
+    swings, steps = np.ptp(pieces, axis=2), np.abs(np.diff(pieces[:, :: 1 + pieces.shape[1] // 64]))
+    moving = swings.max(axis=0) > 8 * steps.min(initial=np.inf, where=steps > 0)  # 8 codes
+    moving &= (swings > 0).mean(axis=0) > 0.05  # and not by a rare glitch
+    return float((swings == 0).mean(axis=0).max(initial=0, where=moving))
+
+
 def learn(pilot: Array, variance: Array | None = None, wild: bool = False) -> Conditioner | None:
     """The steps for the set that `pilot` was drawn from, or None if it needs none.
 
@@ -260,6 +271,10 @@ def learn(pilot: Array, variance: Array | None = None, wild: bool = False) -> Co
     if not (wild or shifted) and _is_plain(still, first, np.nan_to_num(variance)):
         return None
 
+    # A value such as an instrument's 9.9e37 would be all that an alignment sees.
+    sane = np.abs(units.convert(pilot)).max(axis=1) < _ABSURD
+    if np.count_nonzero(sane) >= max(FEWEST_TRACES, len(pilot) / 2):
+        pilot = pilot[sane]
     best, ambiguous = _best_fit(pilot, units, edges, aligns)
     flattening, of_samples, of_amounts = best.flattening, best.cleaning, _cleaning(best.amounts)
     alignment, left, lost = flattening.alignment, best.left, 1 - best.kept
@@ -274,6 +289,8 @@ def learn(pilot: Array, variance: Array | None = None, wild: bool = False) -> Co
     remainder, parts = None, np.array_split(left[:: -(-left.size // (1 << 20))], count, axis=1)
     if lost > _MUCH:
         remainder = f"{lost:.0%} of the samples are far noisier than the rest"
+    elif (padded := _padded(pilot)) > 1 / 3:  # the medians would take the padding for the signal
+        remainder = f"{padded:.0%} of the traces are padded with a constant"
     elif ambiguous:
         remainder = "the traces are out of line, and their signal repeats too closely to align them"
     elif (share := max(map(_foretold, parts))) > _MUCH:

@@ -12,6 +12,7 @@ from ladderlab.analysis.assessment import Assessment, WholeTraces
 from ladderlab.analysis.batches import Batches
 from ladderlab.analysis.bivariate import BivariateTTest
 from ladderlab.analysis.chisquare import BINS, ChiSquare, pilot_bins
+from ladderlab.analysis.drift import exposure
 from ladderlab.analysis.executors import InShares
 from ladderlab.analysis.inputs import check_shape
 from ladderlab.analysis.loop import Accumulator, Detector, accumulate
@@ -22,7 +23,7 @@ from ladderlab.analysis.preprocessing.pipeline import history
 from ladderlab.analysis.verdict import Blocks, Coverage, Doubt, DoubtKind, Evidence
 from ladderlab.analysis.verdict.faults import Mask
 from ladderlab.analysis.verdict.judged import Places
-from ladderlab.analysis.views import Views
+from ladderlab.analysis.views import DRIFT, Views
 from ladderlab.campaigns.cluster import COPIES, Cluster
 from ladderlab.campaigns.engine.coverage import after_window
 from ladderlab.campaigns.engine.shared import Shared, sharing
@@ -154,7 +155,12 @@ class Detection:
             raw, *views = test("raw t-test", plain, made.raw, labels, share / 2)
             if made.dropped:  # the traces that are left have had the same checks
                 raw = replace(raw, doubts=tuple(map(_dropped, raw.doubts)))
-            views = [replace(view, doubts=()) for view in views]  # the steps may do what it cannot
+            views = [  # the steps may do what the raw traces' conditioning cannot
+                replace(view, doubts=tuple(d for d in view.doubts if d.blocks is Blocks.LEAK))
+                for view in views
+            ]
+            if exposure(labels):  # shifts and outliers drift too
+                audited = [replace(e, doubts=(*e.doubts, DRIFT)) if e.leaks else e for e in audited]
             evidence[1:] = [replace(raw, test="raw"), *evidence[1:], *views, *audited]
         if (gap := source.idle_gap) != made.raw.idle_gap:  # a window must not hide a faulty bench
             idle = replace(plain, pipeline=parse([f"window:0,{gap}"]))

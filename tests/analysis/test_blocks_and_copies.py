@@ -51,8 +51,31 @@ def test_copies_add_nothing(copied):
     result = ttest(x[copied], groups[copied])
     once = stats.ttest_ind(x[groups == 0], x[groups == 1], equal_var=False).statistic
     np.testing.assert_allclose(result.t[0], once, atol=1e-9)
-    assert result.verdict == "no-leak"
-    assert f"copies of earlier ones: {len(copied) - 1000:,} trace" in result.warnings[0]
+    assert result.verdict == ("no-leak" if len(copied) == 1001 else "inconclusive")
+    assert f"ones: {len(copied) - 1000:,} trace" in (result.causes + result.warnings)[0]
+    assert ttest(x, groups).verdict == "no-leak"  # the remedy
+
+
+def test_a_leak_in_how_often_traces_repeat_is_not_removed_with_them():
+    rng = np.random.default_rng(0)
+    groups, table = rng.integers(2, size=5000), rng.integers(9, size=(256, 64))
+    masks = np.where(rng.random(5000) < 0.3 * groups, 0, rng.integers(256, size=5000))
+    assert ttest(table[masks], groups).verdict == "inconclusive"
+    assert ttest(table[masks] + rng.normal(size=(5000, 64)), groups).verdict == "leak"
+
+
+def test_a_stalled_scope_is_no_leak():
+    x = noise()
+    x[200::2] = x[200]
+    assert ttest(x, np.arange(1000) % 2).verdict == "inconclusive"
+
+
+def test_a_trigger_that_drifts_between_blocks_is_no_timing_leak(tmp_path):
+    signal = np.convolve(np.random.default_rng(1).normal(0, 20, 300), np.hanning(7), "same")
+    x = noise() + signal[np.arange(200) + np.arange(1000)[:, None] // 80]
+    np.savez(tmp_path / "t.npz", traces=x, group=BLOCKS)
+    for steps in [], ["align"]:
+        assert tvla(tmp_path / "t.npz", preprocess=steps).verdict == "inconclusive"
 
 
 def test_a_fixed_class_without_noise_is_no_set_of_copies():
@@ -60,3 +83,4 @@ def test_a_fixed_class_without_noise_is_no_set_of_copies():
     x[::2] = x[0]
     result = ttest(x, np.arange(1000) % 2)
     assert (result.verdict, result.summary()["traces"]) == ("leak", 1000)
+    assert "has stalled" in result.warnings[0]

@@ -86,6 +86,25 @@ def test_the_steps_are_learnt_from_the_whole_set():
     assert ttest(x, groups).summary()["shown_by"] == ["conditioned"]
 
 
+@pytest.mark.parametrize("share", [0.2, 0.45, 0.55, 0.7, 0.9])
+def test_padding_hides_no_leak(share):
+    x, groups, rng = traces(1000, 300)
+    x[groups == 0, 200] += 1.5
+    x[rng.random(1000) < share, 120:] = -100
+    assert ttest(x, groups, rails=(-500, 500)).verdict in ("leak", "inconclusive")
+
+
+def test_absurd_values_spoil_no_alignment_and_nan_is_no_leak(bench):
+    x, groups, rng = traces(600)
+    x[np.flatnonzero(groups)[:100], -20:] = np.nan
+    assert ttest(x, groups).verdict == "inconclusive"
+    x, groups, rng = traces(600)
+    x[groups == 0, 300] += 1
+    x = bench.resampled(x, rng.integers(-8, 9, (600, 1)))
+    x[:20, 7] = -9.9e37
+    assert ttest(x, groups).conditioned["max_t"] > 9
+
+
 def test_a_leak_on_a_steep_edge_survives_clock_drift(bench):
     x, groups, rng = traces(2000, 1000)
     x += 60 * np.tile([1, 0, -1.5, 0.2], 250) * rng.uniform(0.5, 1, 1000)

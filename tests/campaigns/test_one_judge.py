@@ -122,6 +122,20 @@ def test_every_kind_of_doubt_gets_one_answer(case, workers, tmp_path, monkeypatc
     assert trial.measured or trial.note == "; ".join(ran["causes"])
 
 
+@pytest.mark.parametrize("baseline", [5, 100])
+@pytest.mark.parametrize("steps", [[], ["drop-outliers"]])
+def test_a_fault_in_the_gap_is_no_leak_of_the_conditioned_view(tmp_path, baseline, steps):
+    def spoil(trace, number, fixed, rng):
+        trace += rng.uniform(-baseline, baseline) * 0.7
+        trace[3] += 6 * fixed
+
+    campaign = load("null", test="point", traces=600, steps=[2, 3], variants={"a": {}})
+    run(campaign, tmp_path, connect=source_of(spoil, GAP, simulated=False))
+    summary = tvla(tmp_path / "a.ets", preprocess=steps).summary
+    assert summary["verdict"] == "inconclusive"
+    assert "bench_fault" in [doubt["kind"] for doubt in summary["doubts"]]
+
+
 def two_shares(trace, number, fixed, rng):
     """Neither sample shows the class by itself."""
     mask = rng.integers(2)

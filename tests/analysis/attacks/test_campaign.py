@@ -110,12 +110,14 @@ def test_the_command_names_what_bare_samples_lack(tmp_path):
 
 
 @pytest.mark.whole
-def test_cpa_on_the_virtual_bench_needs_alignment(tmp_path):
+def test_cpa_on_the_virtual_bench_aligns_the_traces(tmp_path):
     text = shipped_benches()["virtual"].read_text("utf-8")
     assert "jitter = 2e-9" in text
     bench = tmp_path / "jittery.toml"  # σ of 25 samples
     bench.write_text(text.replace("jitter = 2e-9", "seed = 1\njitter = 1e-6"), "utf-8")
     keys = {"traces": 60, "steps": [0, 8], "attacks": [], "variants": {"v": {}}}
     file = run(load("x25519-cpa", **keys), tmp_path / "run", bench=bench).folder / "v.ets"
-    assert attack("cpa", file).status == "failed"
+    found = attack("cpa", file)
+    assert score(found, file).success
+    assert found.summary()["preprocessing"][-1]["steps"][0] == "align"
     assert score(attack("cpa", file, Options(preprocess=["align"])), file).success
