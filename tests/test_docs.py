@@ -48,7 +48,7 @@ NOT_RUN = {
     r"^jupyter lab": "it is interactive",
     r"^dask |tcp://head": "it needs other computers",
     r"my-bench\.toml": "it needs a bench",
-    r"\bmine\b": "it needs the reader's ELF; tests/campaigns/own runs it on others",
+    r"\bmine\b": "it needs the reader's ELF; tests/campaigns/backends/elf runs it on others",
     r"cw\.target\(": "it needs a CW305",
     r"^ladderlab build .*--on fpga": "place and route take minutes: test_fpga_bitstream.py",
     r"^ladderlab explore": "it schedules many cores, which takes minutes",
