@@ -125,7 +125,7 @@ def _with_own_shapes(flattening: Flattening, pilot: Array) -> Flattening:
     return replace(flattening, shapes=np.vstack([known, own[own.any(axis=1)]]))
 
 
-def _fitted(flattening: Flattening, pilot: Array) -> _Fit:
+def _fitted(flattening: Flattening, pilot: Array, own_shapes: bool = False) -> _Fit:
     """Scaled by each sample's noise, which shows more clearly with each round."""
     if tones := _tones(flattening.apply(pilot)[0]):
         flattening = _shaped(flattening, flattening.scales, tones)
@@ -135,7 +135,7 @@ def _fitted(flattening: Flattening, pilot: Array) -> _Fit:
         leverage = (flattening.shapes**2).sum(axis=0)
         scales = (scales * np.sqrt(np.maximum(1 - leverage, 0.01))).astype(np.float32)
         flattening = _shaped(flattening, scales, tones)
-    if flattening.alignment and flattening.alignment.usual is not None:
+    if own_shapes:
         flattening = _with_own_shapes(flattening, pilot)
     # A shape that varies little more than noise stays in: taking it out could only split a leak.
     amounts, widths = flattening.apply(pilot)[1], np.diff(flattening.edges)
@@ -170,6 +170,8 @@ def _best_fit(pilot: Array, units: Units, edges: Array, aligns: bool) -> tuple[_
         if fit.noise < (1.03 if real else 0.95) * best.noise:
             best = fit
     alignment = best.flattening.alignment
+    if alignment and alignment.usual is not None:  # not before: they lower any candidate's noise
+        best = _fitted(_flattening(pilot, units, edges, alignment), pilot, own_shapes=True)
     if not (alignment and alignment.is_ambiguous(values)):
         return best, False
     return best if best.noise < 0.95 * still.noise else still, True

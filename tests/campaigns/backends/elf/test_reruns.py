@@ -14,7 +14,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ladderlab import InputError
-from ladderlab.analysis import ttest
+from ladderlab.analysis import TTest
 from ladderlab.campaigns import load
 from ladderlab.campaigns.progress import Progress
 from ladderlab.campaigns.report.compare import compare, regressed
@@ -135,7 +135,9 @@ def test_a_test_in_parts_is_the_test_of_the_whole_traces(own, monkeypatch, model
     top = {"traces": 100, "leakage": {"model": model}}
     result = own("rounds", [*TWO, 500], top, options={"keep": True}, **window)
     stored = read_ets(result.folder / "firmware.ets")
-    whole = ttest(np.vstack([*stored.read(100)]), stored.columns["group"]())
+    test = TTest(stored.samples, stored.dtype)
+    test.update(np.vstack([*stored.read(100)]), stored.columns["group"]())
+    whole = test.result()
     assert result.samples > 2 * 8192
     np.testing.assert_allclose(result.outcome.ttest.t, whole.t, rtol=1e-6, atol=1e-6)
     assert (result.outcome.ttest.leaking == whole.leaking).all()
