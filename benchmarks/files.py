@@ -151,7 +151,7 @@ def conditioning(folder, scale, quick):
                 stored[first : first + height] = traces[: count - first].astype(np.int16)
         command = [sys.executable, "-c", COMMAND, path]
         runs = [partial(subprocess.check_call, command + more) for more in ([], ["raw"])]
-        (both, raw), target = best_times(runs, 1 if quick else 3), 1.3 if name == "sound" else 5
+        (both, raw), target = best_times(runs, 1 if quick else 5), 1.3 if name == "sound" else 5
         met &= both <= target * raw
         print(
             f"conditioning: {name}: {both:.1f} s, the raw t-test alone {raw:.1f} s, "

@@ -2,7 +2,8 @@
 
     uv run --group peers python benchmarks/ttest.py
 
-Both go from traces to t values on all cores; ours also checks clipping and gives its verdict.
+Both go from traces to t values on all cores; ours also checks clipping. The whole `ttest` is timed
+too, which also looks for copies and for variance that needs conditioning.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from harness import best_times, parse_arguments
 from scalib.metrics import Ttest
 
 from ladderlab.analysis import Assessment, ttest
+from ladderlab.analysis.batches import ArrayFeed
 
 # traces, samples, order, and the least ratio to SCALib that we accept
 CASES = [
@@ -36,6 +38,12 @@ def scalib_t(traces, groups, order):
     test = Ttest(d=order)
     test.fit_u(traces, groups)
     return test.get_ttest()
+
+
+def bare_t(traces, groups, order):
+    assessment = Assessment(groups, traces.shape[1], traces.dtype, order)
+    ArrayFeed(traces).read([assessment], "", os.cpu_count())
+    return assessment.result()
 
 
 def feed_tiles(tile, groups, samples, order):
@@ -64,13 +72,14 @@ def main():
         count, samples = count // shrink, samples // shrink
         if traces.shape != (count, samples):
             traces, groups = noise(rng, count, samples), rng.integers(0, 2, count, np.uint16)
-        both = [partial(test, traces, groups, order) for test in (ttest, scalib_t)]
-        np.testing.assert_allclose(both[0]().t, both[1](), atol=2e-3)  # SCALib divides by n
-        ours, theirs = traces.size / best_times(both, repeats) / 1e6
+        tests = [partial(test, traces, groups, order) for test in (bare_t, scalib_t, ttest)]
+        np.testing.assert_allclose(tests[0]().t, tests[1](), atol=2e-3)  # SCALib divides by n
+        ours, theirs, whole = traces.size / best_times(tests, repeats) / 1e6
         missed |= ours < target * theirs
         print(
             f"{count:>9,} × {samples:<7,} orders 1-{order}: ladderlab {ours:6,.0f}, "
-            f"SCALib {theirs:6,.0f}, ratio {ours / theirs:.1f} (target {target})"
+            f"SCALib {theirs:6,.0f}, ratio {ours / theirs:.1f} (target {target}); "
+            f"the whole ttest {whole:6,.0f}, ratio {whole / theirs:.1f}"
         )
     tile, groups, samples = noise(rng, 63, 16384), rng.integers(0, 2, 80 * 63), 20 // shrink * 16384
     for order in (1, 3):

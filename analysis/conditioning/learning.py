@@ -244,7 +244,7 @@ def _foretold(values: Array) -> float:
 
 def _padded(pilot: Array) -> float:
     """The largest share of the traces that keep one value in a piece where others move."""
-    pieces = pilot[:, : pilot.shape[1] // PIECE * PIECE].astype(np.float32)
+    pieces = pilot[:, : pilot.shape[1] // PIECE * PIECE]
     pieces = pieces.reshape(len(pilot), -1, PIECE)
     swings, steps = np.ptp(pieces, axis=2), np.abs(np.diff(pieces[:, :: 1 + pieces.shape[1] // 64]))
     moving = swings.max(axis=0) > 8 * steps.min(initial=np.inf, where=steps > 0)  # 8 codes
@@ -291,7 +291,9 @@ def learn(pilot: Array, variance: Array | None = None, wild: bool = False) -> Co
     remainder, parts = None, np.array_split(left[:: -(-left.size // (1 << 20))], count, axis=1)
     if lost > _MUCH:
         remainder = f"{lost:.0%} of the samples are far noisier than the rest"
-    elif (padded := _padded(pilot)) > 1 / 3:  # the medians would take the padding for the signal
+    elif (
+        padded := _padded(units.convert(pilot))
+    ) > 1 / 3:  # the medians would take the padding for the signal
         remainder = f"{padded:.0%} of the traces are padded with a constant"
     elif ambiguous:
         remainder = "the traces are out of line, and their signal repeats too closely to align them"

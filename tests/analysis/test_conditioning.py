@@ -125,7 +125,7 @@ def test_both_views_together_keep_alpha(bench, name):
             result = ttest(x, groups, alpha=alpha, threads=1)
             assert result.conditioned
             alarms[level] += result.verdict == "leak" or "narrow_peak" in kinds(result)
-    print(name, alarms)
+    print(name, alarms)  # the figures in docs/conditioning.md
     assert (alarms <= stats.binom.ppf(0.99, 300, [0.2, 0.05])).all()
     assert alarms[0] >= 15  # the count can see them
 
