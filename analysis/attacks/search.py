@@ -102,5 +102,10 @@ def conclude(method: str, view: View, guess: Guess, budget: int | None = None) -
             return Result(method, "recovered", None, guess, secret, found, len(checked), view.facts)
         if len(checked) == budget:
             break
+    if view.rows_are_steps and not guess.first_step and covered < steps:
+        # Rows have no numbers, and much code skips the steps of the constant top bits.
+        late = conclude(method, view, replace(guess, first_step=steps - covered), budget)
+        if late.status == "recovered":
+            return late
     wrong = f"no key near the guess gives the public key ({len(checked):,} checked)"
     return replace(result, status="failed", reason=guess.failure or wrong, candidates=len(checked))

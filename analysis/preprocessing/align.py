@@ -177,7 +177,10 @@ def shifted(traces: TraceSet, found: Found, starts: Sequence[int], stops: Sequen
         "edge_samples": int(np.subtract(stops, starts).sum()) - len(origins),
     }
     faults = (
-        (found.at_limit, f"moved by the full {found.reach} samples: raise max_shift"),
+        (
+            found.reach and found.at_limit,
+            f"moved by the full {found.reach} samples: raise max_shift",
+        ),
         (found.poor, "match the pattern less than half as well as most, and may be out of place"),
     )
     warnings = tuple(f"{n:,} of {traces.traces:,} traces {what}" for n, what in faults if n)

@@ -36,10 +36,14 @@ def segment(
         raise InputError(f"{steps:,} such steps do not fit into {traces.samples:,} samples")
     values = matching.standardized(pilot(traces))
     reference = align.typical(values)
-    smooth, cycle = _without_clock(reference)
-    period, rough = _period(smooth, steps, length)
-    reach = align.search_reach(max_shift, period, traces.samples)
-    starts = _starts(smooth, steps, period, rough, min(reach, period // 3))
+    if length and steps * length == traces.samples:  # the steps were cut before they were stored
+        period, cycle, starts = length, 0, length * np.arange(steps)
+        reach, subsample = max_shift or 0, subsample or False
+    else:
+        smooth, cycle = _without_clock(reference)
+        period, rough = _period(smooth, steps, length)
+        reach = align.search_reach(max_shift, period, traces.samples)
+        starts = _starts(smooth, steps, period, rough, min(reach, period // 3))
     if cycle:  # the clock places each step more finely, within half a cycle
         middle = _cut(reference, starts[steps // 2 :][:1], period)[0]
         for k in range(steps):

@@ -1,5 +1,7 @@
 """cluster, template and address on made-up steps, whose swaps are known, and on measured ones."""
 
+from random import Random
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,9 @@ from ladderlab import InputError
 from ladderlab.analysis.attacks import Options, attack
 from ladderlab.analysis.attacks.swaps.model import discriminant, standardize
 from ladderlab.analysis.attacks.swaps.readings import combined
+from ladderlab.analysis.preprocessing import parse
+from ladderlab.curves import scheme_named
+from ladderlab.curves.scheme import top_first
 
 STEPS = 200
 
@@ -231,3 +236,28 @@ def test_measured_p256_scalars(shared_data, benchmark_module):
     steps, bits = p256.fpga(shared_data / "traces", "attempt1_fixed_k")
     known = p256.fpga(shared_data / "traces", "attempt1_random_k")
     assert share(p256.template(steps[0], known), bits[0]) > 0.8
+
+
+def test_rows_far_out_of_line_give_no_swaps(run):
+    rows, swaps = ladder(0, samples=2000)
+    at = np.arange(1500) + np.random.default_rng(0).integers(0, 4, (len(rows), 1))
+    at += 400 * np.random.default_rng(1).integers(2, size=(len(swaps), 1))
+    result = run("cluster", np.take_along_axis(rows, at, axis=1))
+    assert (result.status, "out of line" in result.reason) == ("failed", True)
+
+
+@pytest.mark.parametrize("kept", [slice(1, None), slice(3, None), slice(-2)])
+def test_steps_may_be_missing_at_either_end(made, kept):
+    scheme, rng = scheme_named("x25519"), np.random.default_rng(3)
+    secret = scheme.sample_secret(Random(3))
+    swaps = np.diff([0, *top_first(scheme.scalar(secret), 255)]) != 0
+    rows = rng.normal(size=(255, 300)) + 4 * swaps[:, None] * (np.arange(300) // 8 == 5)
+    facts = {"scheme": "x25519", "public_key": scheme.public_key(secret).hex()}
+    result = attack("cluster", made(rows[kept], {}, facts), Options(rows_are_steps=True))
+    assert scheme.scalar(result.secret) == scheme.scalar(secret)
+
+
+def test_steps_that_were_stored_cut_are_segmented_by_their_length(made):
+    traces = np.random.default_rng(0).normal(size=(3, 20 * 50)).astype(np.float32)
+    rows = parse(["segment:steps=20,length=50,split=yes"]).apply(made(traces, {}, {}))
+    np.testing.assert_array_equal(np.vstack([*rows.batches()]), traces.reshape(60, 50))
