@@ -12,6 +12,8 @@ from ladderlab.analysis.attacks.swaps.readings import combined
 from ladderlab.analysis.preprocessing import parse
 from ladderlab.curves import scheme_named
 from ladderlab.curves.scheme import top_first
+from ladderlab.tracesets.files import open_traces
+from ladderlab.tracesets.reading import Reading
 
 STEPS = 200
 
@@ -34,7 +36,8 @@ def run(tmp_path):
         known = None
         if profile:
             np.savez(known := tmp_path / "profile.npz", **profile)
-        return attack(method, tmp_path / "steps.npy", Options(profile=known, rows_are_steps=True))
+        file = open_traces(tmp_path / "steps.npy", reading=Reading(layout="rows"))
+        return attack(method, file, Options(profile=known, rows_are_steps=True))
 
     return call
 
