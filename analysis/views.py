@@ -29,7 +29,7 @@ Read = Callable[[Sequence[Accumulator], str], None]
 
 _NO_RAILS = -1e18, 1e18  # conditioning clips, which is no ADC's doing
 _NOISY_SAMPLES = 32  # with fewer, two runs may give the same trace by chance
-DRIFT = Doubt(
+_DRIFT = Doubt(
     DoubtKind.DRIFT,
     Blocks.LEAK,
     "the classes were not captured in random order, and the drift within them could explain their "
@@ -160,8 +160,8 @@ class Views:
         result, drifts = self._beyond_drift(
             result, self.read, self.dtype, any(e.leaks for e in beside)
         )
-        if drifts:  # the other tests have no measure of how much drift could do to them
-            beside = [replace(e, doubts=(*e.doubts, DRIFT)) if e.leaks else e for e in beside]
+        if drifts:
+            beside = doubted_for_drift(beside)
         if conditioner is None:
             return [result.evidence(places.sample_map), *beside]
         return [*self._both_views(result, conditioner), *beside]
@@ -196,7 +196,7 @@ class Views:
         read([stretches := Stretches(self.groups, result, dtype)], "drift")
         leaking, doubts = stretches.standing(result, exposed), result.doubts
         if result.leaking.any():
-            doubts += (_IN_BLOCKS if leaking.any() else DRIFT,)
+            doubts += (_IN_BLOCKS if leaking.any() else _DRIFT,)
         drifts = asked and bool(np.median(stretches.drift(1)) > 0.5)
         return replace(result, leaking=leaking, doubts=doubts), drifts
 
@@ -242,6 +242,11 @@ _NUISANCE = (
     "which can hide a leak: steady the trigger and the clock, shield the probe, or keep a part "
     "that lines up with the preprocessing step window"
 )
+
+
+def doubted_for_drift(evidence: Sequence[Evidence]) -> list[Evidence]:
+    """With its leaks withdrawn, for tests that have no measure of what drift could do to them."""
+    return [replace(e, doubts=(*e.doubts, _DRIFT)) if e.leaks else e for e in evidence]
 
 
 def _clipped(doubt: Doubt) -> Doubt:

@@ -23,7 +23,7 @@ from ladderlab.analysis.preprocessing.pipeline import history
 from ladderlab.analysis.verdict import Blocks, Coverage, Doubt, DoubtKind, Evidence
 from ladderlab.analysis.verdict.faults import Mask
 from ladderlab.analysis.verdict.judged import Places
-from ladderlab.analysis.views import DRIFT, Views
+from ladderlab.analysis.views import Views, doubted_for_drift
 from ladderlab.campaigns.cluster import COPIES, Cluster
 from ladderlab.campaigns.engine.coverage import after_window
 from ladderlab.campaigns.engine.shared import Shared, sharing
@@ -160,7 +160,7 @@ class Detection:
                 for view in views
             ]
             if exposure(labels):  # shifts and outliers drift too
-                audited = [replace(e, doubts=(*e.doubts, DRIFT)) if e.leaks else e for e in audited]
+                audited = doubted_for_drift(audited)
             evidence[1:] = [replace(raw, test="raw"), *evidence[1:], *views, *audited]
         if (gap := source.idle_gap) != made.raw.idle_gap:  # a window must not hide a faulty bench
             idle = replace(plain, pipeline=parse([f"window:0,{gap}"]))

@@ -39,11 +39,14 @@ _SITES = {
 def constraints(board: FpgaBoard) -> tuple[str, str]:
     """A file's name and text. RX is pulled up, so that a loose wire brings no bytes."""
     if board.family == "ice40":
-        lines = [f"set_io {'-pullup yes ' * (p == 'rx')}{p} {b}" for p, b in board.balls.items()]
+        lines = [
+            f"set_io {'-pullup yes ' if port == 'rx' else ''}{port} {ball}"
+            for port, ball in board.balls.items()
+        ]
         return "top.pcf", "\n".join([*lines, ""])
     return "top.lpf", "".join(
         f'LOCATE COMP "{port}" SITE "{ball}";\n'
-        f'IOBUF PORT "{port}" IO_TYPE=LVCMOS33{" PULLMODE=UP" * (port == "rx")};\n'
+        f'IOBUF PORT "{port}" IO_TYPE=LVCMOS33{" PULLMODE=UP" if port == "rx" else ""};\n'
         for port, ball in board.balls.items()
     )
 
